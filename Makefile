@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
+
+export MLFLOW_DISABLE_TELEMETRY := true
+export MLFLOW_MODEL_CATALOG_URI :=
+export AWS_EC2_METADATA_DISABLED := true
+export DO_NOT_TRACK := true
+
+.PHONY: demo test lint constraints
+
+demo: .venv/core-installed
+	@PATH="$(CURDIR)/$(BIN):$$PATH" coldchain demo
+	@echo "Run 'source .venv/bin/activate' first to have the coldchain command."
+
+test: .venv/all-installed
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: .venv/all-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file constraints.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/core-installed: pyproject.toml constraints.txt | $(BIN)/uv
+	@echo "Installing Coldchain into .venv"
+	@$(INSTALL) --editable .
+	@touch $@
+
+.venv/all-installed: pyproject.toml constraints.txt | $(BIN)/uv
+	@echo "Installing Coldchain, every extra and the test tools into .venv"
+	@$(INSTALL) --editable '.[all]' --group dev
+	@touch $@ .venv/core-installed

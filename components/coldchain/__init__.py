@@ -1,0 +1,48 @@
+"""Freeze a TensorFlow model, prove that it computes what its source does, and publish it signed and versioned.
+
+The names in `__all__` are the public interface. Each is imported on first use, so importing Coldchain is instant.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from coldchain_registry.errors import (
+    CheckFailed,
+    ColdchainError,
+    Refused,
+    Unavailable,
+    UsageError,
+    VerificationFailed,
+)
+
+if TYPE_CHECKING:
+    from coldchain.api.demo import demo
+    from coldchain.api.export import export
+    from coldchain.api.freeze import freeze
+    from coldchain.api.init import init
+    from coldchain.api.pull import pull
+    from coldchain.api.verify import verify
+    from coldchain.recipe import Recipe
+
+__all__ = [
+    "CheckFailed",
+    "ColdchainError",
+    "Recipe",
+    "Refused",
+    "Unavailable",
+    "UsageError",
+    "VerificationFailed",
+    "demo",
+    "export",
+    "freeze",
+    "init",
+    "pull",
+    "verify",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """A function `name` lives in `coldchain.api.name`."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("coldchain.recipe" if name == "Recipe" else f"coldchain.api.{name}"), name)

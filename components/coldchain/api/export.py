@@ -1,0 +1,28 @@
+"""`export`: all five stages on one machine."""
+
+import tempfile
+from pathlib import Path
+
+from coldchain import pipeline
+from coldchain.job import Work
+from coldchain.recipe import Recipe
+from coldchain.services import Services
+from coldchain.settings import Config
+from coldchain_registry.model_uri import ModelUri
+from coldchain_registry.publish import Export
+
+
+def export(model_uri: str, recipe: Recipe | None = None, *, config: Config = None) -> Export:
+    """Freeze, check, sign and register `models:/NAME/VERSION` or `models:/NAME@ALIAS` as a version of `NAME-frozen`.
+
+    The keys set in `recipe` replace those of the model's recipe in the settings. TensorFlow runs in a child process.
+    Exporting the same thing again returns the same version and builds nothing. A failure publishes nothing.
+    """
+    uri, services = ModelUri.parse(model_uri), Services(config)
+    _ = services.signing_key  # a missing key should show before the work, not after it
+    with tempfile.TemporaryDirectory(prefix="coldchain-") as folder:
+        work = Work(Path(folder))
+        job = pipeline.pull(services, work, uri, recipe)
+        if not pipeline.is_committed(services, job):
+            pipeline.build(services, work)
+        return pipeline.publish(services, work)

@@ -1,0 +1,27 @@
+"""`freeze`: a checked bundle from any source, with no registry."""
+
+import shutil
+from pathlib import Path
+
+from coldchain.api.local import local_work
+from coldchain.recipe import Recipe
+from coldchain.services import Services
+from coldchain.settings import Config
+from coldchain.stages import BUILD_STAGES, run_stages
+from coldchain_registry.bundle import Bundle
+from coldchain_registry.folders import bundle_folder
+
+
+def freeze(source: str | Path, output: str | Path, recipe: Recipe | None = None, *, config: Config = None) -> Bundle:
+    """Freeze, optimize, convert and check `source`, and write an unsigned bundle to the folder `output`.
+
+    `source` is a model's path, a Hub URL or a `models:/` URI. TensorFlow runs in this process.
+    Raises `Refused` if the model cannot be frozen and `CheckFailed` if the result differs from it;
+    `output` is then left as it was.
+    """
+    services = Services(config)
+    with bundle_folder(Path(output)) as folder, local_work(source, recipe, services) as work:
+        run_stages(str(work.folder), BUILD_STAGES, services.settings.machine().model_dump())
+        for entry in work.bundle.iterdir():
+            shutil.move(entry, folder)
+    return Bundle.read(Path(output))

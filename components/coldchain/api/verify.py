@@ -1,0 +1,21 @@
+"""`verify`: is this folder what was signed?"""
+
+from pathlib import Path
+
+from coldchain.services import Services
+from coldchain.settings import Config
+from coldchain_registry.bundle import Bundle
+from coldchain_registry.keys import read_public_keys
+from coldchain_registry.signing import verify_bundle
+
+
+def verify(
+    folder: str | Path, *, key: str | Path | None = None, allow_unsigned: bool = False, config: Config = None
+) -> Bundle:
+    """Check a bundle's signature and every file's digest, offline.
+
+    `key` is the one public key to accept; without it, the trusted keys of the settings are.
+    Raises `VerificationFailed`, which lists each changed, missing or added file.
+    """
+    trusted = read_public_keys([Path(key)]) if key else Services(config).trusted
+    return verify_bundle(Path(folder), trusted, allow_unsigned=allow_unsigned)

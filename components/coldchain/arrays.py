@@ -1,0 +1,34 @@
+"""Named arrays: what every source and every runtime takes and gives."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+Array = npt.NDArray[Any]
+Arrays = dict[str, Array]
+Runner = Callable[[Arrays], Arrays]
+"""A loaded model. Strings go in and come out as object arrays of bytes."""
+
+
+def as_array(value: Any) -> Array:
+    """An array in which any text is held as UTF-8 bytes objects, the way TensorFlow returns it."""
+    array = np.asarray(value, dtype=object if isinstance(value, bytes) else None)
+    if array.dtype.kind not in "USOT":
+        return array
+    items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
+    return np.array(items, dtype=object).reshape(array.shape)
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """The NumPy type for a contract's dtype."""
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(object if name == "string" else name)
+
+
+def is_float(array: Array) -> bool:
+    return array.dtype.kind in "fc" or array.dtype.name == "bfloat16"

@@ -1,0 +1,8 @@
+"""The command line: it parses, calls the API, and prints."""
+
+from coldchain.cli import building, custody, setup  # noqa: F401 - each registers its commands
+from coldchain.cli.app import app
+
+
+def main() -> None:
+    app(prog_name="coldchain")

@@ -1,0 +1,34 @@
+"""Bundles and exports in a few lines."""
+
+from typing import TYPE_CHECKING
+
+from rich.filesize import decimal
+
+if TYPE_CHECKING:
+    from coldchain_registry.bundle import Bundle, Contract
+    from coldchain_registry.publish import Export
+
+
+def rows(title: str, pairs: list[tuple[str, object]]) -> str:
+    width = max((len(label) for label, _ in pairs), default=0)
+    return "\n".join([title, *(f"  {label:{width}}  {value}" for label, value in pairs)])
+
+
+def contract_rows(contract: "Contract") -> list[tuple[str, object]]:
+    sides = (("input", contract.inputs), ("output", contract.outputs))
+    return [(side, f"{name}  {spec.describe()}") for side, specs in sides for name, spec in specs.items()]
+
+
+def bundle_summary(title: str, bundle: "Bundle") -> str:
+    pairs = [("source", bundle.manifest.source.uri), *contract_rows(bundle.contract)]
+    for name, variant in bundle.manifest.variants.items():
+        check = bundle.checks.variants[name]
+        error = max((output.scaled_error or 0 for output in check.outputs.values()), default=0)
+        pairs.append((name, f"{check.verdict}, error {error:.1e} of scale, {decimal(variant.size_bytes)}"))
+    if bundle.signed_by:
+        pairs.append(("signed by", bundle.signed_by[:16]))
+    return rows(title, pairs)
+
+
+def export_rows(export: "Export") -> list[tuple[str, object]]:
+    return [("source", export.source), ("check", export.verdict), ("key", export.key[:16]), ("bundle", export.location)]

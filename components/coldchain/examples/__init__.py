@@ -1,0 +1,1 @@
+"""Training code to copy from."""

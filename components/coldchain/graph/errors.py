@@ -1,0 +1,13 @@
+"""Making TensorFlow's and Keras's exceptions fit in a message."""
+
+import re
+
+
+def brief(error: BaseException, limit: int = 400) -> str:
+    """The cause of a framework error on one line, without colours, stack traces and node definitions."""
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(getattr(error, "message", None) or error))
+    text = re.sub(r"(?s)Detected at node .*?(most recent call last\):|unavailable>)", "", text)
+    text = re.split(r"Original stack trace|Arguments received by|Full object config", text)[0]
+    lines = [line for line in text.splitlines() if not re.match(r"\s*(File \"|\[\[|Graph execution error)", line)]
+    text = " ".join(re.sub(r"\{\{\w+ (\S+)\}\}", r"\1", " ".join(lines)).split())
+    return (text[:limit] + "..." if len(text) > limit else text) or type(error).__name__

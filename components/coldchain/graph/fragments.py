@@ -1,0 +1,19 @@
+"""Writing a piece of graph as ordinary TensorFlow code, to splice in where a node was."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from coldchain.graph.graphdef import from_graph_def
+from coldchain.graph.model import Body
+
+
+def trace_fragment(function: Callable[..., Sequence[Any]], specs: Sequence[Any]) -> Body:
+    """Trace `function`, which must use no variable, loop or branch, into a body for `calls.splice`."""
+    concrete = tf.function(function, autograph=False).get_concrete_function(*specs)
+    body = from_graph_def(concrete.graph.as_graph_def()).main
+    body.inputs = [tensor.op.name for tensor in concrete.inputs]
+    body.outputs = [tensor.op.name for tensor in concrete.outputs]
+    body.prune()
+    return body

@@ -1,0 +1,66 @@
+"""What the stages of one build share: a work folder, the job described in it, and the machine that they run on."""
+
+import platform
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from coldchain.recipe import Recipe
+from coldchain_registry.bundle import Record, SourceInfo
+from coldchain_registry.provenance import Invocation
+
+_CORE_PACKAGES = ("coldchain", "tensorflow", "keras", "tf-keras", "numpy")
+
+
+class Machine(Record):
+    """Settings that may differ from worker to worker, and never change what a bundle is."""
+
+    failures: Path = Path(".coldchain/failures")
+    """Where the input that a check failed on is kept."""
+
+
+class Job(Record):
+    """Paths are relative to the work folder, or absolute if the job never leaves this machine."""
+
+    source: SourceInfo
+    source_path: Path
+    recipe: Recipe
+    recipe_record: dict[str, object]
+    name: str | None = None
+    key: str | None = None
+    invocation: Invocation | None = None
+
+
+@dataclass(frozen=True)
+class Work:
+    """The folder that stages read from and write to."""
+
+    folder: Path
+
+    @property
+    def source(self) -> Path:
+        return self.folder / "source"
+
+    @property
+    def bundle(self) -> Path:
+        return self.folder / "bundle"
+
+    @property
+    def reference(self) -> Path:
+        """Every probe with the source's outputs. It holds the user's samples, so it is not part of the bundle."""
+        return self.folder / "reference.npz"
+
+    def save_job(self, job: Job) -> None:
+        (self.folder / "job.json").write_text(job.model_dump_json(), encoding="utf-8")
+
+    def job(self) -> Job:
+        """The job, with its paths made absolute."""
+        job = Job.model_validate_json((self.folder / "job.json").read_bytes())
+        recipe = job.recipe.with_files({role: self.folder / path for role, path in job.recipe.files().items()})
+        return job.model_copy(update={"source_path": self.folder / job.source_path, "recipe": recipe})
+
+
+def toolchain(recipe: Recipe) -> dict[str, str]:
+    """The versions of what builds a bundle, found without importing any of it."""
+    python = ".".join(platform.python_version_tuple()[:2])
+    return {"python": python} | {name: metadata.version(name) for name in _CORE_PACKAGES}

@@ -1,0 +1,104 @@
+"""The five stages, in order: pull, freeze, convert, check, publish. Each goes from files to files in a work folder."""
+
+import logging
+import shutil
+import uuid
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from coldchain.isolation import run_isolated
+from coldchain.job import Job, Work, toolchain
+from coldchain.recipe import Recipe
+from coldchain.services import Services
+from coldchain.stages import BUILD_STAGES, run_stages
+from coldchain_registry import exports
+from coldchain_registry.bundle import SourceInfo
+from coldchain_registry.digests import folder_digests, json_digest
+from coldchain_registry.errors import Refused
+from coldchain_registry.kept_sources import keep_source
+from coldchain_registry.model_uri import EXPORT_SUFFIX, ModelUri
+from coldchain_registry.provenance import Invocation
+from coldchain_registry.publish import Export, commit, register
+
+log = logging.getLogger(__name__)
+
+
+def pull(
+    services: Services,
+    work: Work,
+    uri: ModelUri,
+    override: Recipe | None = None,
+    airflow: Mapping[str, str] | None = None,
+) -> Job:
+    """Resolve `uri` once, download and keep the source, and describe the job with its export key."""
+    started = datetime.now(UTC)
+    recipe = _copied_into(work, services.settings.recipe(uri.name, override))
+    log.info("Pulling %s", uri)
+    version = services.tracking.resolve(uri)
+    if exports.KEY_TAG in version.tags:
+        raise Refused(
+            f"{version.uri} is itself an export, of {version.tags.get(exports.SOURCE_TAG)}. Export that instead."
+        )
+    services.tracking.download(version, work.source)
+    files = folder_digests(work.source)
+    source = SourceInfo(
+        uri=version.uri,
+        digest=json_digest(files),
+        name=version.name,
+        version=version.number,
+        created_ms=version.created_ms,
+        training=services.tracking.training_run(version),
+    )
+    keep_source(services.store, work.source, files)
+    record = recipe.record()
+    key = json_digest(
+        {"source": [source.name, source.version, source.digest], "recipe": record, "toolchain": toolchain(recipe)}
+    )
+    job = Job(
+        source=source,
+        source_path=work.source.relative_to(work.folder),
+        recipe=recipe.with_files({role: path.relative_to(work.folder) for role, path in recipe.files().items()}),
+        recipe_record=record,
+        name=version.name + EXPORT_SUFFIX,
+        key=key,
+        invocation=Invocation(id=uuid.uuid4().hex, started=started, airflow=dict(airflow or {})),
+    )
+    work.save_job(job)
+    return job
+
+
+def is_committed(services: Services, job: Job) -> bool:
+    """Whether this export is in the store already, so that only registration can be left to do."""
+    return job.key is not None and exports.read_record(services.store, job.key) is not None
+
+
+def build(services: Services, work: Work, stages: Sequence[str] = BUILD_STAGES) -> None:
+    """Freeze, convert and check, or some of them, in a child process that holds no secrets."""
+    settings = services.settings
+    machine = settings.machine().model_dump(mode="json")
+    what = f"Building {work.job().source.uri}"
+    run_isolated(run_stages, str(work.folder), stages, machine, what=what, seconds=settings.time_limit_seconds)
+
+
+def publish(services: Services, work: Work) -> Export:
+    """Sign and commit the bundle unless its key is committed, then register it."""
+    job = work.job()
+    assert job.key and job.invocation, "only a pulled job can be published"
+    record = exports.read_record(services.store, job.key)
+    if record is None:
+        log.info("Signing and storing the bundle")
+        record = commit(services.store, work.bundle, job.key, services.signing_key, job.invocation)
+    log.info("Registering %s", record.name)
+    return register(services.tracking, services.store, record, services.trusted)
+
+
+def _copied_into(work: Work, recipe: Recipe) -> Recipe:
+    """Copy the user's files, so that the ones hashed into the key are the ones that every stage reads."""
+    recipe.require_files()
+    copies: dict[str, Path] = {}
+    for role, path in recipe.files().items():
+        copies[role] = work.folder / "recipe" / role / path.name
+        copies[role].parent.mkdir(parents=True)
+        (shutil.copytree if path.is_dir() else shutil.copyfile)(path, copies[role])
+    return recipe.with_files(copies)

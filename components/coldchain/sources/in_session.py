@@ -1,0 +1,197 @@
+"""A source that runs in a TF1 session: how TF1 SavedModels, Hub modules, checkpoints and GraphDefs are opened."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from coldchain.arrays import Array, as_array
+from coldchain.graph.calls import inline_calls
+from coldchain.graph.ends import cut
+from coldchain.graph.errors import brief
+from coldchain.graph.graphdef import from_graph_def
+from coldchain.graph.model import Graph
+from coldchain.graph.node import Node, Shape, Tensor, decode_shape
+from coldchain.graph.session import session_config, session_runner
+from coldchain.graph.shapes import Shapes
+from coldchain.recipe import Recipe
+from coldchain.sources.base import HandleOp, Source
+from coldchain.sources.choose_ends import choose_ends
+from coldchain.sources.safety import VARIABLE_OPS, scan_call, scan_set_up
+from coldchain_registry.bundle import Contract
+from coldchain_registry.errors import Refused
+
+TABLE_OPS = ("HashTable", "MutableHashTable", "MutableDenseHashTable")
+_TABLE_FILLERS = ("InitializeTable", "LookupTableImport")
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A TF1 graph as a file holds it, and what it takes to bring it to life."""
+
+    format: str
+    graph_def: Any
+    home: Path
+    """The folder whose files it may read."""
+    signature: Contract | None = None
+    checkpoint: Path | None = None
+    saver: Any = None
+    assets: dict[str, Array] = field(default_factory=dict)
+    """Paths, by the node that is fed each."""
+    init_ops: list[str] = field(default_factory=list)
+    signatures: list[str] = field(default_factory=list)
+
+
+def session_source(saved: Saved, recipe: Recipe) -> Source:
+    whole = from_graph_def(saved.graph_def)
+    for node in whole.main:
+        if absent := [name for name in [*(t.node for t in node.inputs), *node.after] if name not in whole.main.nodes]:
+            raise Refused(f"its graph is incomplete: {node.name} reads {absent[0]}, which is not in it.")
+    assets = {name: path for name, path in saved.assets.items() if name in whole.main.nodes}
+    for name, path in assets.items():
+        whole.main.nodes[name].become_constant(path)
+    ends, pins = choose_ends(whole.main, saved.signature, recipe, lambda tensor: _shape(saved, whole, tensor))
+    graph = whole.copy()
+    cut(graph, ends, pins)
+    inline_calls(graph)
+    scan_call(graph, saved.home, recipe.trust_source)
+
+    # Cutting renames a node whose name an input or an output takes.
+    originals = {
+        node.name: node.name if node.name in whole.main.nodes else node.name.rpartition("/inner")[0]
+        for node in graph.main
+        if node.op in VARIABLE_OPS or node.op.startswith(TABLE_OPS)
+    }
+    originals = {name: original for name, original in originals.items() if original in whole.main.nodes}
+    session = _start(saved, whole, ends, pins, sorted(originals.values()), assets, recipe.trust_source)
+
+    def on_handles(requests: Sequence[tuple[str, HandleOp]]) -> list[Any]:
+        with session.graph.as_default():
+            fetches = [op(session.graph.get_tensor_by_name(f"{originals[name]}:0")) for name, op in requests]
+        try:
+            return list(tf.nest.map_structure(as_array, session.run(fetches)))
+        except tf.errors.FailedPreconditionError as error:
+            raise Refused(
+                f"it has a variable or table with no saved contents: {brief(error, 200)}\n"
+                "  Name the checkpoint or the SavedModel that holds them, rather than the bare graph."
+            ) from error
+
+    fixed = {str(tensor): value for tensor, value in pins.items()} | _fed(assets, session)
+    run = session_runner(session, ends, fixed)
+    return Source(saved.format, graph, run, originals, on_handles, saved.signatures)
+
+
+def _shape(saved: Saved, whole: Graph, tensor: Tensor) -> Shape:
+    proto = next(proto for proto in saved.graph_def.node if proto.name == tensor.node)
+    if "_output_shapes" in proto.attr and tensor.port < len(recorded := proto.attr["_output_shapes"].list.shape):
+        return decode_shape(recorded[tensor.port])
+    part = whole.copy()
+    part.main.outputs = [tensor.node]
+    part.prune()
+    try:
+        return Shapes(part)[tensor]
+    except (ValueError, AttributeError, tf.errors.OpError):  # what lies before a cut need not even load
+        return None
+
+
+def _fed(values: dict[str, Array], session: Any) -> dict[str, Array]:
+    present = {op.name for op in session.graph.get_operations()} if values else set()
+    return {f"{name}:0": value for name, value in values.items() if name in present}
+
+
+def _start(
+    saved: Saved,
+    whole: Graph,
+    ends: Contract,
+    pins: dict[Tensor, Array],
+    resources: list[str],
+    assets: dict[str, Array],
+    trusted: bool,
+) -> Any:
+    """A session with the variables restored and the tables filled."""
+    nodes = whole.main.nodes
+    feeds = dict(assets)
+    restore = []
+    if saved.checkpoint and saved.saver and saved.saver.restore_op_name:
+        feeds[Tensor.parse(saved.saver.filename_tensor_name).node] = as_array(os.fsencode(saved.checkpoint))
+        restore = [Tensor.parse(saved.saver.restore_op_name).node]
+    tables = {name for name in resources if nodes[name].op.startswith("HashTable")}
+    fillers = [node.name for node in whole.main if node.op.startswith(_TABLE_FILLERS) and node.inputs[0].node in tables]
+    init = saved.init_ops or fillers
+    if absent := [name for name in [*restore, *init, *feeds] if name not in nodes]:
+        raise Refused(f"its graph is incomplete: it lacks {absent[0]}, which loading it needs.")
+    scan_set_up(whole, [*restore, *init], feeds, saved.home, trusted)
+
+    named = [Tensor.parse(spec.tensor).node for spec in [*ends.inputs.values(), *ends.outputs.values()]]
+    needed = whole.main.ancestors([*named, *(tensor.node for tensor in pins), *restore, *init])
+    try:
+        with tf.Graph().as_default() as imported:
+            tf.import_graph_def(_portable(saved.graph_def, needed), name="")
+        session = tf.compat.v1.Session(graph=imported, config=session_config())
+        if restore:
+            session.run(restore, _fed(feeds, session))
+        elif saved.checkpoint:
+            _restore_by_name(session, saved.checkpoint, [nodes[name] for name in sorted(needed)])
+        if init:
+            session.run(init, _fed(assets, session))
+    except (ValueError, TypeError, tf.errors.OpError) as error:
+        raise Refused(f"TensorFlow cannot load it: {brief(error)}") from error
+    return session
+
+
+def _portable(graph_def: Any, needed: set[str]) -> Any:
+    """The needed nodes without device pins, so that a graph from a GPU cluster loads here whatever else it holds."""
+    result = tf.compat.v1.GraphDef(versions=graph_def.versions)
+    result.node.extend(proto for proto in graph_def.node if proto.name in needed)
+    library = {function.signature.name: function for function in graph_def.library.function}
+    pending = list(result.node)
+    while pending:
+        proto = pending.pop()
+        proto.device = ""
+        for name in ("_class", "_output_shapes"):
+            proto.attr.pop(name, None)
+        for name in [proto.op, *Node("", "", attrs=dict(proto.attr)).functions()]:
+            if name in library:
+                result.library.function.append(library.pop(name))
+                pending += result.library.function[-1].node_def
+    return result
+
+
+def _restore_by_name(session: Any, checkpoint: Path, nodes: list[Node]) -> None:
+    """Restore a graph that has no saver, as a Hub module has not. A partitioned variable is saved whole."""
+    reader = tf.train.load_checkpoint(str(checkpoint))
+    variables = [node for node in nodes if node.op in VARIABLE_OPS]
+    values = {node.name: reader.get_tensor(node.name) for node in variables if reader.has_tensor(node.name)}
+    parts: dict[str, dict[int, Node]] = {}
+    for node in variables:
+        if node.name not in values and (match := re.fullmatch(r"(.+)/part_(\d+)", node.name)):
+            parts.setdefault(match[1], {})[int(match[2])] = node
+    for name, pieces in parts.items():
+        value, ordered = reader.get_tensor(name), [pieces[index] for index in sorted(pieces)]
+        axis = next((i for i, size in enumerate(ordered[0].attr("shape")) if size != value.shape[i]), 0)
+        bounds = np.cumsum([node.attr("shape")[axis] for node in ordered])
+        if bounds[-1] != value.shape[axis]:
+            raise ValueError(f"the parts of the variable {name} do not add up to the saved whole")
+        values |= dict(zip([node.name for node in ordered], np.split(value, bounds[:-1], axis), strict=True))
+    feeds, writes = {}, []
+    with session.graph.as_default():
+        for node in variables:
+            if node.name in values:
+                value = tf.compat.v1.placeholder(node.attr("dtype"))
+                feeds[value] = values[node.name]
+                writes.append(assign(session.graph.get_tensor_by_name(f"{node.name}:0"), value))
+    session.run(writes, feeds)
+
+
+def assign(handle: Any, value: Any) -> Any:
+    """Write to a resource or a reference variable. Returns a tensor that is ready once that is done."""
+    if handle.dtype != tf.resource:
+        return tf.size(tf.raw_ops.Assign(ref=handle, value=value, validate_shape=False))
+    written = tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+    with tf.control_dependencies([] if written is None else [written]):
+        return tf.identity(0)

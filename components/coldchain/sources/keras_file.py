@@ -1,0 +1,199 @@
+"""Keras 3 and Keras 2 models, as `.keras` archives or HDF5 files."""
+
+import json
+import pickle
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import tensorflow as tf
+
+from coldchain.graph.errors import brief
+from coldchain.graph.graphdef import PROTOBUF_LIMIT_BYTES, require_within_limit
+from coldchain.sources.archive import require_unpackable
+from coldchain.sources.base import Request, Source
+from coldchain.sources.composite import by_name
+from coldchain.sources.traced import traced_source
+from coldchain.user_code import user_object
+from coldchain_registry.errors import Refused, UsageError
+
+_ZIP, _HDF5 = b"PK\x03\x04", b"\x89HDF"
+_KERAS_MODULES = ("keras", "tf_keras", "tensorflow")
+_CODE_LAYERS = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "KerasLayer")
+_UNSAFE_SYMBOLS = ("io.", "raw_ops.", "py_function", "numpy_function", "load_", "print", "compat.v1.")
+_WEIGHTS_ONLY = (
+    "it holds only weights, and no architecture.\n  Save the whole model with model.save(), not save_weights()."
+)
+
+
+def recognises(path: Path, head: bytes) -> bool:
+    return head.startswith((_ZIP, _HDF5))
+
+
+def load(request: Request) -> Source:
+    path, recipe = request.path, request.recipe
+    if recipe.signature or recipe.tags:
+        raise UsageError("--signature and --tag are for SavedModels and Hub modules; this is a Keras file.")
+    suffix = ".h5" if h5py.is_hdf5(path) else ".keras"
+    try:
+        version, config = _describe_hdf5(path, request) if suffix == ".h5" else _describe_archive(path, request)
+    except (OSError, zipfile.BadZipFile, ValueError, KeyError, RecursionError) as error:
+        raise Refused(f"{path.name} is truncated or damaged ({brief(error)}).\n  Save or copy it again.") from error
+    custom = _custom_objects(request)
+    if not recipe.trust_source:
+        _refuse_stored_code(config, custom, request)
+    major = 3 if version.startswith("3") else 2
+    model = _load_model(path, suffix, major, custom, request)
+    specs, structure = _inputs(model, request)
+    names = list(
+        getattr(model, "output_names", None) or [layer.name for layer in model.layers[-1:] if _is_sequential(model)]
+    )
+
+    def call(named: dict[str, Any]) -> dict[str, Any]:
+        return by_name(model(tf.nest.map_structure(named.get, structure), training=False), names, "output")
+
+    return traced_source(f"Keras {major} {suffix}", call, specs, path.parent, recipe)
+
+
+def _is_sequential(model: Any) -> bool:
+    return type(model).__name__ == "Sequential"
+
+
+def _describe_hdf5(path: Path, request: Request) -> tuple[str, Any]:
+    with h5py.File(path) as file:
+        if "model_config" not in file.attrs:
+            raise Refused(_WEIGHTS_ONLY)
+        _require_small_enough(file, request)
+        return tf.compat.as_str(file.attrs.get("keras_version", "2")), json.loads(file.attrs["model_config"])
+
+
+def _describe_archive(path: Path, request: Request) -> tuple[str, Any]:
+    with zipfile.ZipFile(path) as archive:
+        require_unpackable(len(archive.infolist()), sum(item.file_size for item in archive.infolist()))
+        if "config.json" not in archive.namelist():
+            raise Refused(
+                f"{path.name} is a zip archive, but not a Keras model.\n  Unpack it and name the model in it."
+            )
+        if sum(item.file_size for item in archive.infolist()) > PROTOBUF_LIMIT_BYTES:
+            with archive.open("model.weights.h5") as weights, h5py.File(weights) as file:
+                _require_small_enough(file, request)
+        return json.loads(archive.read("metadata.json"))["keras_version"], json.loads(archive.read("config.json"))
+
+
+def _require_small_enough(file: Any, request: Request) -> None:
+    if request.recipe.inputs or request.recipe.outputs:  # a part of it may fit
+        return
+    sizes: dict[str, int] = {}
+    file.visititems(lambda name, item: sizes.update({name: getattr(item, "nbytes", 0)}))
+    require_within_limit(sum(size for name, size in sizes.items() if not name.startswith("optimizer")))
+
+
+def _custom_objects(request: Request) -> dict[str, Any]:
+    custom: dict[str, Any] = {}
+    for path in request.pickles if request.recipe.trust_source else ():
+        try:
+            custom |= pickle.loads(path.read_bytes())
+        except Exception as error:  # unpickling runs the model's own code
+            raise Refused(f"its custom objects in {path.name} do not load: {brief(error)}") from error
+    if file := request.recipe.custom_objects:
+        given = user_object(file, "CUSTOM_OBJECTS")
+        if not isinstance(given, dict):
+            raise UsageError(f"CUSTOM_OBJECTS in {file.name} must be a dict from names to classes or functions.")
+        custom |= given
+    return custom
+
+
+def _objects(config: Any) -> Iterator[dict[str, Any]]:
+    pending = [config]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict) and isinstance(item.get("class_name"), str):
+            yield item
+        pending += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
+
+
+def _refuse_stored_code(config: Any, custom: dict[str, Any], request: Request) -> None:
+    for item in _objects({key: value for key, value in config.items() if key != "compile_config"}):
+        kind, module = item["class_name"], item.get("module")
+        settings = item.get("config") if isinstance(item.get("config"), dict) else {}
+        runs_symbol = kind == "TFOpLambda" and str(settings.get("function")).startswith(_UNSAFE_SYMBOLS)
+        reads_file = isinstance(settings.get("vocabulary"), str)
+        if (kind in _CODE_LAYERS and kind not in custom) or runs_symbol or reads_file:
+            raise Refused(
+                f"its {kind} layer {settings.get('name', '')!r} runs code or reads a file when it is loaded.\n"
+                "  Pass --trust-source if you trust whoever made the model."
+            )
+        foreign = (
+            module and str(module).split(".")[0] not in _KERAS_MODULES and (module, kind) != ("builtins", "function")
+        )
+        name = item["config"] if kind == "function" else kind
+        if foreign and str(name) not in custom and item.get("registered_name") not in custom:
+            raise _unknown_layer(f"{name}, from the module {module}", request)
+
+
+def _unknown_layer(what: str, request: Request) -> Refused:
+    advice = "Pass --custom-objects FILE.py, with a CUSTOM_OBJECTS dict that names it."
+    if request.pickles and not request.recipe.trust_source:
+        advice += "\n  Or pass --trust-source to load the pickled objects that MLflow stored with the model."
+    return Refused(f"it uses a layer or function that Keras does not know: {what}\n  {advice}")
+
+
+def _load_model(path: Path, suffix: str, major: int, custom: dict[str, Any], request: Request) -> Any:
+    if major == 3:
+        import keras
+    else:
+        import tf_keras as keras  # type: ignore[no-redef]
+
+    # A registered class is saved as "package>Name", and looked up under that.
+    custom = custom | {
+        keras.utils.get_registered_name(item): item for item in custom.values() if hasattr(item, "__name__")
+    }
+    with tempfile.TemporaryDirectory() as scratch, tf.device("/CPU:0"):
+        alias = Path(scratch, f"model{suffix}")  # Keras goes by the file's ending, and we by its content
+        alias.symlink_to(path.resolve())
+        try:
+            return keras.models.load_model(alias, custom, compile=False, safe_mode=not request.recipe.trust_source)
+        except Exception as error:  # layers' own code runs here, and may raise anything
+            text = " ".join(str(error).split())
+            for marker in ("Unknown layer", "Unknown activation", "Unknown object", "Could not locate"):
+                if marker in text:
+                    raise _unknown_layer(text[text.rindex(marker) :].split(". ")[0] + ".", request) from error
+            if "bad marshal data" in text or "unknown opcode" in text:
+                raise Refused(
+                    "its Lambda layer holds bytecode of another Python version.\n"
+                    "  Run Coldchain under the Python version that saved it, or replace the Lambda by a layer."
+                ) from error
+            raise Refused(f"Keras {major} cannot load it: {brief(error)}") from error
+
+
+def _inputs(model: Any, request: Request) -> tuple[dict[str, Any], Any]:
+    """Type specs by input name, and the structure that the model is called with, holding those names."""
+    flat = getattr(model, "inputs", None)
+    if not flat:
+        given = request.input_specs()
+        if not given:
+            raise Refused(
+                "it is a subclassed model, which does not declare its inputs.\n"
+                "  Pass --samples FILE.npz, or log it to MLflow with a tensor signature."
+            )
+        specs = {name: tf.TensorSpec(spec.shape, spec.dtype) for name, spec in given.items()}
+        return specs, next(iter(specs)) if len(specs) == 1 else {name: name for name in specs}
+    structure = flat[0] if _is_sequential(model) and len(flat) == 1 else model.input
+    layer_names = getattr(model, "input_names", None) or [tensor.name for tensor in tf.nest.flatten(structure)]
+    named = by_name(structure, list(layer_names), "input")
+    return {name: _type_spec(tensor) for name, tensor in named.items()}, tf.nest.pack_sequence_as(
+        structure, list(named)
+    )
+
+
+def _type_spec(tensor: Any) -> Any:
+    if hasattr(tensor, "type_spec"):  # Keras 2
+        return tensor.type_spec
+    if tensor.sparse:
+        return tf.SparseTensorSpec(tensor.shape, tensor.dtype)
+    if tensor.ragged:
+        return tf.RaggedTensorSpec(tensor.shape, tensor.dtype)
+    return tf.TensorSpec(tensor.shape, tensor.dtype)

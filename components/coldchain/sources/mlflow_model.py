@@ -1,0 +1,66 @@
+"""What an MLflow model folder says about the model in it. Its flavor fields mislead, so they choose nothing."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from coldchain_registry.bundle import TensorSpec
+from coldchain_registry.errors import Refused
+
+
+@dataclass(frozen=True)
+class MlflowModel:
+    folder: Path
+    fields: dict[str, Any]
+
+    @classmethod
+    def at(cls, folder: Path) -> Self | None:
+        if not (folder / "MLmodel").is_file():
+            return None
+        try:
+            fields = yaml.safe_load((folder / "MLmodel").read_bytes())
+        except yaml.YAMLError:
+            fields = None
+        if not isinstance(fields, dict):
+            raise Refused("its MLmodel file is truncated or damaged.\n  Log the model again.")
+        return cls(folder, fields)
+
+    @property
+    def flavors(self) -> list[str]:
+        return sorted(self.fields.get("flavors") or ())
+
+    @property
+    def pickles(self) -> list[Path]:
+        return sorted(self.folder.glob("data/*custom_objects.cloudpickle"))
+
+    def input_specs(self) -> dict[str, TensorSpec]:
+        """The inputs of a tensor-based signature."""
+        columns = json.loads((self.fields.get("signature") or {}).get("inputs") or "[]")
+        return {
+            column.get("name") or "input": TensorSpec(
+                tensor="",
+                dtype={"str": "string", "object": "string", "bytes": "string"}.get(spec["dtype"], spec["dtype"]),
+                shape=tuple(None if size < 0 else size for size in spec["shape"]),
+            )
+            for column in columns
+            if (spec := column.get("tensor-spec"))
+        }
+
+    def input_example(self) -> Any:
+        """The logged example as nested lists, or a dict of them by input or column name. None if there is none."""
+        name = (self.fields.get("saved_input_example_info") or {}).get("artifact_path")
+        file = self.folder / Path(name or "").name
+        if not file.is_file():
+            return None
+        try:
+            example = json.loads(file.read_bytes())
+        except ValueError as error:
+            raise Refused(f"its input example {file.name} is truncated or damaged.\n  Log the model again.") from error
+        if isinstance(example, dict) and "data" in example and set(example) <= {"columns", "data", "index"}:
+            if "columns" not in example:
+                return example["data"]
+            return {str(column): [row[i] for row in example["data"]] for i, column in enumerate(example["columns"])}
+        return example.get("inputs", example) if isinstance(example, dict) and len(example) == 1 else example

@@ -1,0 +1,16 @@
+"""The three stages that run TensorFlow. Each reads and writes a work folder, and needs no service."""
+
+import importlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from coldchain.job import Machine, Work
+
+BUILD_STAGES = ("freeze", "convert", "check")
+
+
+def run_stages(folder: str, stages: Sequence[str], machine: dict[str, Any]) -> None:
+    """Run some of `BUILD_STAGES` in this process. The arguments are plain JSON, so that a child can be given them."""
+    for stage in stages:
+        getattr(importlib.import_module(f"{__name__}.{stage}"), stage)(Work(Path(folder)), Machine(**machine))

@@ -1,0 +1,30 @@
+"""One module for each format: it writes a frozen graph in that format, and runs it in the format's own runtime."""
+
+import importlib
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, cast
+
+from coldchain.arrays import Runner
+from coldchain.job import Machine
+from coldchain.recipe import Recipe
+from coldchain_registry.bundle import Contract
+
+if TYPE_CHECKING:
+    from coldchain.graph.model import Graph
+
+
+class Target(Protocol):
+    FILE_NAME: str
+
+    def write(self, graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> list[str]:
+        """Write `graph`, leaving it unchanged, or raise `Refused`. Returns notes on where the contract is not kept."""
+
+    def load(
+        self, file: Path, contract: Contract, machine: Machine, threads: int = 0
+    ) -> AbstractContextManager[Runner]:
+        """Load a written file. Zero threads leaves the number to the runtime."""
+
+
+def find_target(name: str) -> Target:
+    return cast(Target, importlib.import_module(f"{__name__}.{name}"))

@@ -1,0 +1,28 @@
+"""The frozen GraphDef itself, run in a TensorFlow session."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import tensorflow as tf
+
+from coldchain.arrays import Runner
+from coldchain.graph.graphdef import require_within_limit, to_graph_def
+from coldchain.graph.model import Graph
+from coldchain.graph.session import graph_def_runner
+from coldchain.job import Machine
+from coldchain.recipe import Recipe
+from coldchain_registry.bundle import Contract
+
+FILE_NAME = "model.pb"
+
+
+def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> list[str]:
+    require_within_limit(graph.weight_bytes())
+    content = to_graph_def(graph).SerializeToString(deterministic=True)
+    require_within_limit(len(content))
+    file.write_bytes(content)
+    return []
+
+
+def load(file: Path, contract: Contract, machine: Machine, threads: int = 0) -> AbstractContextManager[Runner]:
+    return graph_def_runner(tf.compat.v1.GraphDef.FromString(file.read_bytes()), contract, threads)

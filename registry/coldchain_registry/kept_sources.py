@@ -1,0 +1,27 @@
+"""The store's copy of each source that was exported, named by its content."""
+
+import json
+from pathlib import Path
+
+from coldchain_registry.digests import FileDigests, json_digest
+from coldchain_registry.errors import VerificationFailed
+from coldchain_registry.store import Store
+
+
+def keep_source(store: Store, folder: Path, files: FileDigests) -> None:
+    """Store `sources/<digest>/...`, then the list `sources/<digest>.json`, which says that the copy is whole."""
+    prefix = f"sources/{json_digest(files)}"
+    if store.read(f"{prefix}.json") is None:
+        store.upload(prefix, folder, files)
+        store.claim(f"{prefix}.json", json.dumps(files, indent=2).encode())
+
+
+def fetch_source(store: Store, digest: str, folder: Path) -> None:
+    key = f"sources/{digest}.json"
+    try:
+        files = json.loads(b"".join(store.chunks(key)))
+    except ValueError:
+        files = None
+    if json_digest(files) != digest:
+        raise VerificationFailed(f"{store.url(key)} was changed after it was stored.")
+    store.download(f"sources/{digest}", folder, files)

@@ -1,0 +1,74 @@
+"""The signing key, and the public keys that the operator trusts."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
+
+from coldchain_registry.errors import UsageError
+
+_CURVES = (ec.SECP256R1, ec.SECP384R1, ec.SECP521R1)
+
+TrustedKeys = dict[str, bytes]
+"""Public keys as PEM, by key id."""
+
+
+def key_id(public_pem: bytes) -> str:
+    """The hint that model-signing writes into a signature: the SHA-256 of the public PEM."""
+    return hashlib.sha256(public_pem).hexdigest()
+
+
+def _public_pem(key: PublicKeyTypes) -> bytes:
+    return key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+
+@dataclass(frozen=True)
+class SigningKey:
+    private: ec.EllipticCurvePrivateKey = field(repr=False)
+
+    @classmethod
+    def generate(cls) -> Self:
+        return cls(ec.generate_private_key(ec.SECP256R1()))
+
+    @classmethod
+    def from_pem(cls, pem: bytes, origin: str) -> Self:
+        try:
+            key = serialization.load_pem_private_key(pem, password=None)
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            raise UsageError(f"{origin} is not an unencrypted private key in PEM form.") from None
+        if not isinstance(key, ec.EllipticCurvePrivateKey) or not isinstance(key.curve, _CURVES):
+            raise UsageError(f"{origin} is not an elliptic-curve key on P-256, P-384 or P-521.")
+        return cls(key)
+
+    @property
+    def private_pem(self) -> bytes:
+        return self.private.private_bytes(
+            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
+
+    @property
+    def public_pem(self) -> bytes:
+        return _public_pem(self.private.public_key())
+
+    @property
+    def id(self) -> str:
+        return key_id(self.public_pem)
+
+
+def read_public_keys(paths: Iterable[Path]) -> TrustedKeys:
+    trusted = {}
+    for path in paths:
+        try:
+            pem = _public_pem(serialization.load_pem_public_key(path.read_bytes()))
+        except OSError as error:
+            raise UsageError(f"Cannot read the public key {path}: {error.strerror}.") from error
+        except (ValueError, UnsupportedAlgorithm) as error:
+            raise UsageError(f"{path} is not a public key in PEM form.") from error
+        trusted[key_id(pem)] = pem
+    return trusted

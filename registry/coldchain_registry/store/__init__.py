@@ -1,0 +1,20 @@
+"""The object store, which is the record of everything published."""
+
+from pathlib import Path
+
+from coldchain_registry.errors import UsageError
+from coldchain_registry.store.base import MissingObject, Store, StoredObject
+from coldchain_registry.store.folder import FolderStore
+
+__all__ = ["MissingObject", "Store", "StoredObject", "open_store"]
+
+
+def open_store(location: str) -> Store:
+    """Open `s3://bucket/prefix` or a folder."""
+    if location.startswith("s3://"):
+        from coldchain_registry.store.s3 import S3Store
+
+        return S3Store(location)
+    if "://" in location:
+        raise UsageError(f"The store {location!r} is neither s3://bucket/prefix nor a folder.")
+    return FolderStore(Path(location))

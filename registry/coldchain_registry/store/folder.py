@@ -1,0 +1,69 @@
+"""A store in a local folder. A hard link makes create-if-absent atomic."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import BinaryIO
+
+from coldchain_registry.errors import Unavailable
+from coldchain_registry.store.base import CHUNK_BYTES, MissingObject, Store, StoredObject, safe_relative
+
+
+class FolderStore(Store):
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+
+    def url(self, key: str) -> str:
+        return str(self.root / key)
+
+    def create(self, key: str, content: BinaryIO) -> bool:
+        path = self.root / safe_relative(key)
+        if path.exists():
+            return False
+        partial = self.root / "staging" / f"{uuid.uuid4().hex}.partial"
+        try:
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as copy:
+                shutil.copyfileobj(content, copy, CHUNK_BYTES)
+                copy.flush()
+                os.fsync(copy.fileno())
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                path.hardlink_to(partial)
+                return True
+            return False
+        except OSError as error:
+            raise Unavailable(f"Cannot write to the store {self.root}: {error.strerror}.") from error
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+    def chunks(self, key: str) -> Iterator[bytes]:
+        try:
+            with (self.root / safe_relative(key)).open("rb") as stream:
+                while chunk := stream.read(CHUNK_BYTES):
+                    yield chunk
+        except (FileNotFoundError, IsADirectoryError) as error:
+            raise MissingObject(f"{self.url(key)} is missing from the store.") from error
+        except OSError as error:
+            raise Unavailable(f"Cannot read from the store {self.root}: {error.strerror}.") from error
+
+    def list(self, prefix: str) -> Iterator[StoredObject]:
+        for folder, _, names in os.walk(self.root / safe_relative(prefix)):
+            for name in names:
+                path = Path(folder, name)
+                with suppress(FileNotFoundError):  # another process may be deleting its staging files
+                    status = path.stat()
+                    modified = datetime.fromtimestamp(status.st_mtime, UTC)
+                    yield StoredObject(path.relative_to(self.root).as_posix(), status.st_size, modified)
+
+    def delete(self, key: str) -> None:
+        path = self.root / safe_relative(key)
+        path.unlink(missing_ok=True)
+        with suppress(OSError):  # stops at the first folder that still holds something
+            for parent in Path(key).parents[:-2]:
+                (self.root / parent).rmdir()
