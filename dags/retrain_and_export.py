@@ -10,15 +10,11 @@ from coldchain.airflow import export_model
 @task
 def train() -> str:
     """Register a new version in MLflow, and return its `models:/` URI."""
-    import mlflow
-
     from coldchain.examples import digits
     from coldchain.services import Services
 
-    tracking = Services().tracking
-    mlflow.set_tracking_uri(tracking.uri)
-    mlflow.set_experiment(experiment_id=tracking.experiment("digits"))
-    uri, _ = digits.train()
+    with Services().tracking.logging_to("digits"):
+        uri, _ = digits.train()
     return uri
 
 

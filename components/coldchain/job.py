@@ -17,6 +17,8 @@ class Machine(Record):
 
     failures: Path = Path(".coldchain/failures")
     """Where the input that a check failed on is kept."""
+    tfjs_packages: Path | None = None
+    """A folder whose node_modules holds TF.js, for workers that cannot install it."""
 
 
 class Job(Record):

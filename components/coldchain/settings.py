@@ -14,7 +14,7 @@ from coldchain_registry.options import reject_unknown_keys, usage_error
 
 DEFAULT_FILE = Path("coldchain.toml")
 MAX_FILE_BYTES = 4 << 20
-_PATH_KEYS = ("home", "store", "signing_key", "trusted_keys")
+_PATH_KEYS = ("home", "store", "signing_key", "trusted_keys", "tfjs_packages")
 
 
 class ModelSettings(Recipe):
@@ -32,6 +32,7 @@ class Settings(BaseSettings):
     signing_key: Path | None = None
     signing_key_pem: SecretStr | None = None
     trusted_keys: Path | None = None
+    tfjs_packages: Path | None = None
     time_limit_seconds: PositiveFloat = 3600
     models: dict[str, ModelSettings] = {}
 
@@ -51,7 +52,8 @@ class Settings(BaseSettings):
         return self.models.get(model or "", Recipe()).overridden_by(override)
 
     def machine(self) -> Machine:
-        return Machine(failures=self.home.resolve() / "failures")
+        packages = self.tfjs_packages.resolve() if self.tfjs_packages else None
+        return Machine(failures=self.home.resolve() / "failures", tfjs_packages=packages)
 
 
 Config = Settings | Path | str | None

@@ -19,6 +19,7 @@ MLFLOW_DOWNLOAD_NOTE = "registered_model_meta"
 def sign_bundle(folder: Path, key: SigningKey) -> None:
     from model_signing import hashing, signing
 
+    folder = folder.resolve()  # model-signing takes a relative path to ignore as relative to the model
     signature = folder / SIGNATURE_FILE
     files = hashing.Config().set_ignored_paths(paths=[signature], ignore_git_paths=False)
     with _key_file(key.private_pem) as private_key:
@@ -36,7 +37,7 @@ def verify_bundle(folder: Path, trusted: TrustedKeys, *, allow_unsigned: bool = 
     found.pop(MLFLOW_DOWNLOAD_NOTE, None)
     signer = None
     if SIGNATURE_FILE in found:
-        signer = _verify_signature(folder, found, trusted)
+        signer = _verify_signature(folder.resolve(), found, trusted)
     bundle = Bundle.read(folder, json_digest(found), signer)
     if signer is None and not allow_unsigned:
         raise VerificationFailed(f"{folder} is not signed. Pass --allow-unsigned to check only its digests.")

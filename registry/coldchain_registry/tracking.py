@@ -170,7 +170,7 @@ class Tracking:
                 source=used.dataset.source,
                 context=next((tag.value for tag in used.tags if tag.key == "mlflow.data.context"), None),
             )
-            for used in run.inputs.dataset_inputs
+            for used in (run.inputs.dataset_inputs if run.inputs else [])
         ]
         return TrainingRun(
             run_id=run_id,
@@ -192,6 +192,23 @@ class Tracking:
         if experiment is None:
             raise Unavailable(f"MLflow at {self.shown_uri} did not create the experiment {name!r}.")
         return str(experiment.experiment_id)
+
+    @contextmanager
+    def logging_to(self, experiment: str) -> Iterator[None]:
+        """Point `mlflow.start_run` and the rest of MLflow's global interface at an experiment here, for a while."""
+        wanted = {"MLFLOW_TRACKING_URI": self.uri, "MLFLOW_EXPERIMENT_ID": self.experiment(experiment)}
+        before = {name: os.environ.get(name) for name in wanted}
+        uri_before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+        mlflow.set_tracking_uri(self.uri)
+        os.environ.update(wanted)
+        try:
+            with self.translated():
+                yield
+        finally:
+            mlflow.set_tracking_uri(uri_before)  # type: ignore[arg-type]
+            for name, value in before.items():
+                os.environ.pop(name, None)
+                os.environ.update({} if value is None else {name: value})
 
     def log_export_run(self, title: str, tags: Mapping[str, str], report: Path, copy: Path | None) -> tuple[str, str]:
         """Record an export as a run. Returns its id, and the location that `copy` is logged to."""

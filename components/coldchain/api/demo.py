@@ -21,15 +21,10 @@ def demo(*, config: Config = None) -> Demo:
     """Train a small CNN, register it as a new version of `digits`, and export that to `digits-frozen`."""
     services = Services(config)
     _ = services.signing_key
-    experiment = services.tracking.experiment("digits")
-    log.info("Training a small CNN on scikit-learn's handwritten digits")
-    import mlflow
+    with services.tracking.logging_to("digits"):
+        log.info("Training a small CNN on scikit-learn's handwritten digits")
+        from coldchain.examples.digits import train
 
-    from coldchain.examples.digits import train
-
-    with services.tracking.translated():
-        mlflow.set_tracking_uri(services.tracking.uri)
-        mlflow.set_experiment(experiment_id=experiment)
         uri, accuracy = train()
     exported = export(uri, config=services.settings)
     return Demo(accuracy=accuracy, export=exported, tracking_uri=services.tracking.shown_uri)

@@ -13,7 +13,7 @@ FLOAT32_TOLERANCE = 2e-4
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return max(verdicts, key=("pass", "inconclusive", "fail").index, default="pass")
+    return max(verdicts, key=("pass", "approximate", "inconclusive", "fail").index, default="pass")
 
 
 def judge(run: Runner, probes: Iterable[Probe], contract: Contract) -> VariantCheck:

@@ -12,7 +12,7 @@ import typer
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from coldchain.cli.recipe_flags import recipe_from_flags
+from coldchain.cli.recipe_flags import RECIPE_FLAGS, recipe_from_flags
 from coldchain.cli.terminal import working
 from coldchain_registry.errors import ColdchainError
 
@@ -48,14 +48,14 @@ def command(example: str) -> Callable[[Callable[..., Outcome]], Callable[..., No
 
     def register(function: Callable[..., Outcome]) -> Callable[..., None]:
         own = inspect.signature(function).parameters
-        recipe_flags = inspect.signature(recipe_from_flags).parameters if "recipe" in own else {}
+        recipe_flags = RECIPE_FLAGS if "recipe" in own else {}
 
         @wraps(function)
         def run(as_json: bool, verbose: bool, **arguments: Any) -> None:
             flags = {name: arguments.pop(name) for name in recipe_flags}
             try:
                 with working(verbose):
-                    outcome = function(**arguments, **({"recipe": recipe_from_flags(**flags)} if flags else {}))
+                    outcome = function(**arguments, **({"recipe": recipe_from_flags(flags)} if flags else {}))
             except ColdchainError as error:
                 typer.secho(str(error), fg="red", err=True)
                 if as_json:

@@ -1,10 +1,11 @@
 """Progress on standard error while a command works, with the libraries' own output kept out of it."""
 
+import io
 import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 from rich.console import Console
@@ -56,6 +57,8 @@ def working(verbose: bool) -> Iterator[None]:
         noise = terminal if verbose else stack.enter_context(Path(os.devnull).open("w"))
         for descriptor in (1, 2):  # TensorFlow's C++ writes to the descriptors, not to sys.stdout
             stack.enter_context(_redirected(descriptor, noise.fileno()))
+        stack.enter_context(redirect_stdout(sys.stderr if verbose else io.StringIO()))
+        stack.enter_context(redirect_stderr(sys.stderr if verbose else io.StringIO()))
         progress = _Progress(Console(file=terminal, markup=False, emoji=False, highlight=False, soft_wrap=True))
         stack.callback(progress.spinner.stop)
         for logger in map(logging.getLogger, _OUR_LOGGERS):

@@ -71,6 +71,9 @@ def _dependencies(flow: Flow, place: Place, for_value: bool) -> list[tuple[Place
         found.append((inputs[1], True))
     if not for_value or node.op == "VarIsInitializedOp":
         return found + [(earlier, False) for earlier in inputs]
+    if node.op.startswith("FusedBatchNorm") and node.attr("is_training") and place.tensor.port not in (1, 2):
+        # In training mode the stored statistics go only into their own next values, which are outputs 1 and 2.
+        return found + [(earlier, index < 3) for index, earlier in enumerate(inputs)]
     relayed = flow.sources.get(place)
     if not relayed:
         return found + [(earlier, True) for earlier in inputs]

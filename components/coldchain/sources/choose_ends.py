@@ -18,7 +18,7 @@ _HOUSEKEEPING = ("Save", "Restore", "Assign", "Apply", "Summary", "IsVariableIni
 def choose_signature(available: Sequence[str], wanted: str | None) -> str:
     if wanted is not None and wanted not in available:
         raise UsageError(f"The model has no signature {wanted!r}.{suggestion(wanted, available)}")
-    for choice in (wanted, "serving_default", "default", "serve", "__call__"):
+    for choice in (wanted or "", "serving_default", "default", "serve", "__call__"):
         if choice in available:
             return choice
     if len(available) > 1:

@@ -56,23 +56,35 @@ def session_source(saved: Saved, recipe: Recipe) -> Source:
     for name, path in assets.items():
         whole.main.nodes[name].become_constant(path)
     ends, pins = choose_ends(whole.main, saved.signature, recipe, lambda tensor: _shape(saved, whole, tensor))
+    inputs = {
+        name: spec
+        if spec.shape is not None
+        else spec.model_copy(update={"shape": _shape(saved, whole, Tensor.parse(spec.tensor))})
+        for name, spec in ends.inputs.items()
+    }
+    ends = ends.model_copy(update={"inputs": inputs})
     graph = whole.copy()
     cut(graph, ends, pins)
     inline_calls(graph)
     scan_call(graph, saved.home, recipe.trust_source)
 
+    resources = _resources(graph)
     # Cutting renames a node whose name an input or an output takes.
-    originals = {
-        node.name: node.name if node.name in whole.main.nodes else node.name.rpartition("/inner")[0]
-        for node in graph.main
-        if node.op in VARIABLE_OPS or node.op.startswith(TABLE_OPS)
-    }
+    originals = {name: name if name in whole.main.nodes else name.rpartition("/inner")[0] for name in resources}
     originals = {name: original for name, original in originals.items() if original in whole.main.nodes}
+    shared = {name: node for name, node in resources.items() if name not in originals and node.attr("shared_name")}
     session = _start(saved, whole, ends, pins, sorted(originals.values()), assets, recipe.trust_source)
+
+    def handle(name: str) -> Any:
+        if name in originals:
+            return session.graph.get_tensor_by_name(f"{originals[name]}:0")
+        # A function made this handle. Any other with the same shared name leads to the same resource.
+        node = shared[name]
+        return getattr(tf.raw_ops, node.op)(**{key: node.attr(key) for key in node.attrs})
 
     def on_handles(requests: Sequence[tuple[str, HandleOp]]) -> list[Any]:
         with session.graph.as_default():
-            fetches = [op(session.graph.get_tensor_by_name(f"{originals[name]}:0")) for name, op in requests]
+            fetches = [op(handle(name)) for name, op in requests]
         try:
             return list(tf.nest.map_structure(as_array, session.run(fetches)))
         except tf.errors.FailedPreconditionError as error:
@@ -83,7 +95,24 @@ def session_source(saved: Saved, recipe: Recipe) -> Source:
 
     fixed = {str(tensor): value for tensor, value in pins.items()} | _fed(assets, session)
     run = session_runner(session, ends, fixed)
-    return Source(saved.format, graph, run, originals, on_handles, saved.signatures)
+    names = originals | {name: node.attr("shared_name") for name, node in shared.items()}
+    return Source(saved.format, graph, run, names, on_handles, saved.signatures)
+
+
+def _resources(graph: Graph) -> dict[str, Node]:
+    """The nodes that make variables and tables. Those that share a name, and so a resource, are merged into one."""
+    found: dict[tuple[str, str, str], Node] = {}
+    twins = {}
+    for node in graph.main:
+        if node.op in VARIABLE_OPS or node.op.startswith(TABLE_OPS):
+            first = found.setdefault(
+                (node.op, node.attr("container"), node.attr("shared_name") or node.name), node.copy()
+            )
+            if first.name != node.name:
+                twins[node.output] = first.output
+    graph.main.redirect(twins, {twin.node: first.node for twin, first in twins.items()})
+    graph.prune()
+    return {node.name: node for node in found.values()}
 
 
 def _shape(saved: Saved, whole: Graph, tensor: Tensor) -> Shape:

@@ -118,7 +118,7 @@ def _objects(config: Any) -> Iterator[dict[str, Any]]:
 def _refuse_stored_code(config: Any, custom: dict[str, Any], request: Request) -> None:
     for item in _objects({key: value for key, value in config.items() if key != "compile_config"}):
         kind, module = item["class_name"], item.get("module")
-        settings = item.get("config") if isinstance(item.get("config"), dict) else {}
+        settings = item["config"] if isinstance(item.get("config"), dict) else {}
         runs_symbol = kind == "TFOpLambda" and str(settings.get("function")).startswith(_UNSAFE_SYMBOLS)
         reads_file = isinstance(settings.get("vocabulary"), str)
         if (kind in _CODE_LAYERS and kind not in custom) or runs_symbol or reads_file:
@@ -145,7 +145,7 @@ def _load_model(path: Path, suffix: str, major: int, custom: dict[str, Any], req
     if major == 3:
         import keras
     else:
-        import tf_keras as keras  # type: ignore[no-redef]
+        import tf_keras as keras
 
     # A registered class is saved as "package>Name", and looked up under that.
     custom = custom | {

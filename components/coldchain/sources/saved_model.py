@@ -76,7 +76,7 @@ def _choose_meta_graph(saved_model: Any, tags: tuple[str, ...]) -> Any:
 def _specs(infos: Any) -> dict[str, TensorSpec]:
     specs = {}
     for name, info in sorted(infos.items()):
-        shape = decode_shape(info.tensor_shape)
+        shape = decode_shape(info.tensor_shape) if info.HasField("tensor_shape") else None
         if info.HasField("coo_sparse"):
             parts, rank = info.coo_sparse, None if shape is None else len(shape)
             specs[f"{name}/indices"] = _spec(parts.indices_tensor_name, tf.int64, (None, rank))

@@ -1,0 +1,95 @@
+"""manifest.json: where a bundle came from, how it was built, and which variants it holds."""
+
+from typing import Any
+
+from pydantic import field_validator
+
+from coldchain_registry.bundle.documents import Document, Record
+from coldchain_registry.errors import UsageError
+
+FORMAT_VERSION = 1
+
+
+class Dataset(Record):
+    name: str
+    digest: str
+    source: str = ""
+    context: str | None = None
+
+
+class TrainingRun(Record):
+    """What MLflow knew of the run that trained the source, at the time of the export."""
+
+    run_id: str
+    git_commit: str | None = None
+    user: str | None = None
+    parameters: dict[str, str] = {}
+    metrics: dict[str, float] = {}
+    datasets: list[Dataset] = []
+
+
+class SourceInfo(Record):
+    """Where a bundle came from. Name, version and the rest are known only for a registered source."""
+
+    uri: str
+    digest: str
+    format: str | None = None
+    name: str | None = None
+    version: int | None = None
+    created_ms: int | None = None
+    training: TrainingRun | None = None
+
+
+class PassRecord(Record):
+    name: str
+    nodes_before: int
+    nodes_after: int
+    removed: dict[str, int]
+    """How many fewer nodes of each op there were afterwards."""
+
+
+class Timing(Record):
+    batch_size: int
+    threads: int
+    p50_ms: float
+    p95_ms: float
+    per_second: float
+    load_ms: float
+
+
+class Variant(Record):
+    """A target at a precision. Its name is its folder's name."""
+
+    target: str
+    precision: str = "float32"
+    file: str
+    size_bytes: int
+    notes: list[str] = []
+    """Where this variant differs from the contract."""
+    timing: Timing | None = None
+
+
+class Manifest(Document):
+    file_name = "manifest.json"
+
+    format_version: int = FORMAT_VERSION
+    name: str | None = None
+    """The exported model's name and its export key; a bundle made without a registry has neither."""
+    key: str | None = None
+    source: SourceInfo
+    recipe: dict[str, Any]
+    toolchain: dict[str, str]
+    passes: list[PassRecord] = []
+    variants: dict[str, Variant] = {}
+    skipped: dict[str, str] = {}
+    """Variants that were tried and left out, with the reason."""
+    fastest: str = "graphdef"
+    hardware: str | None = None
+    warnings: list[str] = []
+
+    @field_validator("format_version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version > FORMAT_VERSION:
+            raise UsageError(f"The bundle has format {version} and this Coldchain reads {FORMAT_VERSION}. Upgrade it.")
+        return version

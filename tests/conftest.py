@@ -1,0 +1,102 @@
+"""Keeps every test on this machine, and gives each its own folder, MLflow and store."""
+
+import os
+import shutil
+import threading
+import uuid
+
+import pytest
+
+for name in [name for name in os.environ if name.startswith(("COLDCHAIN_", "MLFLOW_", "AWS_", "AIRFLOW"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_DEFAULT_REGION="us-east-1",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    MLFLOW_MODEL_CATALOG_URI="",
+    DO_NOT_TRACK="true",
+    ORT_DISABLE_TELEMETRY="1",
+    TF_CPP_MIN_LOG_LEVEL="3",
+)
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """MLflow takes seconds to create its tables, so tests copy them."""
+    from coldchain_registry.embedded import create_database
+
+    folder = tmp_path_factory.mktemp("empty-mlflow")
+    create_database(folder / "mlflow.db", folder / "artifacts")
+    return folder / "mlflow.db"
+
+
+@pytest.fixture
+def services(tmp_path, empty_database):
+    """The embedded default in the test's own folder, which is also what a call with no settings uses."""
+    from coldchain.services import Services
+
+    (tmp_path / ".coldchain").mkdir()
+    shutil.copy(empty_database, tmp_path / ".coldchain" / "mlflow.db")
+    return Services()
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    """moto's S3 server, behind one lock because its conditional writes are not atomic."""
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    moto, lock = DomainDispatcherApplication(create_backend_app), threading.Lock()
+
+    def one_at_a_time(environ, start_response):
+        with lock:
+            return list(moto(environ, start_response))
+
+    server = make_server("127.0.0.1", 0, one_at_a_time, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield f"http://127.0.0.1:{server.port}"
+    server.shutdown()
+
+
+@pytest.fixture
+def s3_services(services, s3_endpoint, tmp_path, monkeypatch):
+    """SQLite MLflow, a new bucket and a configured key, all named in the environment."""
+    import boto3
+
+    from coldchain.services import Services
+    from coldchain_registry.keys import SigningKey
+
+    bucket = f"models-{uuid.uuid4().hex}"
+    (tmp_path / "signing.pem").write_bytes(SigningKey.generate().private_pem)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
+    monkeypatch.setenv("COLDCHAIN_STORE", f"s3://{bucket}/coldchain")
+    monkeypatch.setenv("COLDCHAIN_SIGNING_KEY", str(tmp_path / "signing.pem"))
+    boto3.session.Session().client("s3").create_bucket(Bucket=bucket)
+    return Services()
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Run the real build stages here rather than in a child, which would spend seconds importing TensorFlow."""
+    monkeypatch.setattr("coldchain.pipeline.run_isolated", lambda function, *arguments, **_: function(*arguments))
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run the command line in this process. Returns its exit status, standard output and standard error."""
+    from coldchain.cli import app
+
+    def run(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            app([str(argument) for argument in arguments], prog_name="coldchain")
+        return (stop.value.code, *capfd.readouterr())
+
+    return run
