@@ -1,6 +1,6 @@
 """The command line: it parses, calls the API, and prints."""
 
-from coldchain.cli import building, custody, setup  # noqa: F401 - each registers its commands
+from coldchain.cli import building, custody, diagnosis, setup  # noqa: F401 - each registers its commands
 from coldchain.cli.app import app
 
 

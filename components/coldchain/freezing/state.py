@@ -96,9 +96,8 @@ def _complaint(resources: Resources, root: str) -> str:
     graph, write = resources.graph, resources.writes(root)[0].node
     pairs = zip(graph.contract.outputs, graph.main.outputs, strict=True)
     reader = next((f'output "{name}"' for name, node in pairs if root in feeding(resources.flow, [node])), "the model")
-    return (
-        f"{write.name} ({write.op}) writes {resources.source.resources[root]}, which {reader} reads on the next call."
-    )
+    writer = write.name if write.op in write.name else f"{write.name} ({write.op})"
+    return f"{writer} writes {resources.source.resources[root]}, which {reader} reads on the next call."
 
 
 def _accesses(resources: Resources, root: str) -> list[tuple[Node, int]]:

@@ -1,7 +1,7 @@
 """Drop the writes that can never reach an output, on this call or a later one.
 
-A write matters only if its variable's value flows into an output, or into a condition that an output depends on.
-Merely being waited for, as batch-norm updates and seed counters are, does not count.
+A write matters only if its variable's value flows into an output, into a condition that an output depends on, or
+into another write that matters. Merely being waited for, as batch-norm updates and seed counters are, does not count.
 """
 
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ def drop_dead_writes(resources: Resources) -> bool:
     written = [root for root in resources.roots if resources.writes(root)]
     if not written:
         return False
-    needed = feeding(resources.flow, resources.graph.main.outputs)
+    needed = _ever_needed(resources, written)
     dead = [
         use
         for root in written
@@ -27,6 +27,20 @@ def drop_dead_writes(resources: Resources) -> bool:
     dropped = [_drop(resources, use) for use in dead if id(use.node) not in kept and use.writes]
     resources.graph.prune()
     return any(dropped)
+
+
+def _ever_needed(resources: Resources, written: list[str]) -> set[str]:
+    """What feeds the outputs, directly or by being written to a variable that does."""
+    flow, wanted = resources.flow, set(resources.graph.main.outputs)
+    while True:
+        needed, count = feeding(flow, wanted), len(wanted)
+        for use in (use for root in written if root in needed for use in resources.writes(root)):
+            scope, node = use.scope, use.node
+            while scope:  # inside a loop or a branch, all that goes into that may matter
+                scope, node = flow.callers[scope]
+            wanted |= {tensor.node for tensor in node.inputs} if use.scope else {node.name}
+        if len(wanted) == count:
+            return needed
 
 
 def _is_read_only(resources: Resources, root: str) -> bool:

@@ -24,11 +24,13 @@ def inline_calls(graph: Graph) -> None:
         if depth > MAX_NESTING:
             raise Refused(f"its functions are recursive, or nested more than {MAX_NESTING} deep.")
         results: dict[Tensor, Tensor] = {}
+        framed = any(node.op.endswith(("Switch", "Enter")) for node in body)
         for node in body.in_order():
             if missing := [name for name in node.functions() if name not in library]:
                 raise Refused(f"{node.name} calls the function {missing[0]}, which the file does not hold.")
             if node.op in CALL_OPS:
-                results |= splice(body, node, expand(library[node.attr("f")].copy(), depth + 1), node.inputs)
+                function = expand(library[node.attr("f")].copy(), depth + 1)
+                results |= splice(body, node, function, node.inputs, framed=framed)
                 continue
             names = {}
             for name in dict.fromkeys(node.functions()):
@@ -43,11 +45,16 @@ def inline_calls(graph: Graph) -> None:
     graph.prune()
 
 
-def splice(body: Body, call: Node, function: Body, arguments: list[Tensor]) -> dict[Tensor, Tensor]:
-    """Move `function`'s nodes into `body` in place of `call`. Returns the mapping to pass to `body.redirect`."""
+def splice(
+    body: Body, call: Node, function: Body, arguments: list[Tensor], *, framed: bool = True
+) -> dict[Tensor, Tensor]:
+    """Move `function`'s nodes into `body` in place of `call`. Returns the mapping to pass to `body.redirect`.
+
+    `framed` is whether the call may lie in a TF1 loop or branch.
+    """
     # Nodes with no input start together with the call: after what it waited for, and in the same TF1 frame.
     start = body.add("NoOp", f"{call.name}/start")
-    start.after = [*call.after, *(body.anchor(tensor) for tensor in call.inputs[:1])]
+    start.after = [*call.after, *(body.anchor(tensor) for tensor in call.inputs[:1] if framed)]
     scope = "" if "PartitionedCall" in call.name.rpartition("/")[2] else f"{call.name}/"
     for node in function:
         node.name = body.fresh_name(scope + node.name)
@@ -61,5 +68,5 @@ def splice(body: Body, call: Node, function: Body, arguments: list[Tensor]) -> d
     effects = [names[name] for name in function.effects]
     for name in function.outputs:
         function.nodes[name].after += [effect for effect in effects if effect != names[name]]
-    call.become("NoOp", []).after = [start.name, *effects, *(names[name] for name in function.outputs)]
+    call.become("NoOp", []).after = [start.name, *effects]
     return {Tensor(call.name, port): Tensor(names[name]) for port, name in enumerate(function.outputs)}

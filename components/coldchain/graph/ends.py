@@ -69,8 +69,8 @@ def name_ends(graph: Graph, ends: Contract) -> None:
     body = graph.main
     wanted = [*ends.inputs, *ends.outputs]
     valid = [Body().fresh_name(name) for name in wanted]
-    _rename(body, {name: f"{name}/inner" for name in dict.fromkeys(valid) if name in body.nodes})
-    _rename(body, dict(zip([*body.inputs, *body.outputs], valid, strict=True)))
+    rename_nodes(body, {name: f"{name}/inner" for name in dict.fromkeys(valid) if name in body.nodes})
+    rename_nodes(body, dict(zip([*body.inputs, *body.outputs], valid, strict=True)))
 
     def renamed(specs: dict[str, TensorSpec], nodes: Iterable[str]) -> dict[str, TensorSpec]:
         pairs = zip(specs.items(), nodes, strict=True)
@@ -90,7 +90,8 @@ def infer_output_shapes(graph: Graph) -> None:
     graph.contract = graph.contract.model_copy(update={"outputs": outputs})
 
 
-def _rename(body: Body, wanted: Mapping[str, str]) -> None:
+def rename_nodes(body: Body, wanted: Mapping[str, str]) -> dict[str, str]:
+    """Give nodes names that are as close to the wanted ones as can be, and return those."""
     names = {}
     for old, name in wanted.items():
         names[old] = body.fresh_name(name)
@@ -102,3 +103,4 @@ def _rename(body: Body, wanted: Mapping[str, str]) -> None:
         node.after = [names.get(name, name) for name in node.after]
     body.inputs = [names.get(name, name) for name in body.inputs]
     body.outputs = [names.get(name, name) for name in body.outputs]
+    return names

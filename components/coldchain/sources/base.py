@@ -8,7 +8,7 @@ from typing import Any
 from coldchain.arrays import Runner
 from coldchain.graph.model import Graph
 from coldchain.recipe import Recipe
-from coldchain_registry.bundle import TensorSpec
+from coldchain_registry.bundle import Contract, TensorSpec
 
 HandleOp = Callable[[Any], Any]
 """Applies TensorFlow ops to the handle of a variable or a table."""
@@ -27,6 +27,15 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Outline:
+    """What a file says of itself, read without loading or running any of it."""
+
+    format: str
+    signatures: dict[str, Contract] = field(default_factory=dict)
+    graph_def: Any = None
+
+
+@dataclass(frozen=True)
 class Source:
     format: str
     graph: Graph
@@ -37,4 +46,3 @@ class Source:
     """The nodes of `graph.main` that stand for a variable or a table, each with the name that a user knows it by."""
     on_handles: Callable[[Sequence[tuple[str, HandleOp]]], list[Any]]
     """Applies each op to its node's live resource, and returns the results as arrays."""
-    signatures: list[str] = field(default_factory=list)

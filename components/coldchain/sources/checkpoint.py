@@ -5,10 +5,10 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from coldchain.sources.base import Request, Source
+from coldchain.sources.base import Outline, Request, Source
 from coldchain.sources.in_session import Saved, session_source
 from coldchain.sources.protos import read_proto, require_checkpoint
-from coldchain_registry.errors import Refused, UsageError
+from coldchain_registry.errors import Refused
 
 _ENDING = re.compile(r"\.(meta|index|data-\d+-of-\d+)$")
 
@@ -27,9 +27,16 @@ def files_of(path: Path) -> list[Path]:
     )
 
 
+def outline(request: Request) -> Outline:
+    saved = _read(request)
+    return Outline(saved.format, graph_def=saved.graph_def)
+
+
 def load(request: Request) -> Source:
-    if request.recipe.signature or request.recipe.tags:
-        raise UsageError("--signature and --tag are for SavedModels and Hub modules; this is a checkpoint.")
+    return session_source(_read(request), request.recipe)
+
+
+def _read(request: Request) -> Saved:
     prefix = _prefix(request.path)
     meta = Path(f"{prefix}.meta")
     if not meta.is_file():
@@ -39,8 +46,7 @@ def load(request: Request) -> Source:
         )
     require_checkpoint(prefix)
     meta_graph = read_proto(meta, tf.compat.v1.MetaGraphDef)
-    saved = Saved("TF1 checkpoint", meta_graph.graph_def, prefix.parent, checkpoint=prefix, saver=meta_graph.saver_def)
-    return session_source(saved, request.recipe)
+    return Saved("TF1 checkpoint", meta_graph.graph_def, prefix.parent, checkpoint=prefix, saver=meta_graph.saver_def)
 
 
 def _prefix(path: Path) -> Path:

@@ -1,5 +1,6 @@
 """Deciding a model's inputs, outputs and pins from its signature, the recipe and the graph."""
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 
 from coldchain.arrays import Array
@@ -8,11 +9,11 @@ from coldchain.graph.model import Body
 from coldchain.graph.node import Node, Shape, Tensor
 from coldchain.graph.tf_private import op_def
 from coldchain.recipe import Recipe
+from coldchain.sources.likely_ends import is_training_graph, likely_outputs
 from coldchain_registry.bundle import Contract, TensorSpec
 from coldchain_registry.errors import Refused, UsageError, suggestion
 
-DATA_FEEDS = ("IteratorGetNext", "QueueDequeue")
-_HOUSEKEEPING = ("Save", "Restore", "Assign", "Apply", "Summary", "IsVariableInitialized", "VarIsInitialized", "Grad")
+log = logging.getLogger(__name__)
 
 
 def choose_signature(available: Sequence[str], wanted: str | None) -> str:
@@ -26,37 +27,6 @@ def choose_signature(available: Sequence[str], wanted: str | None) -> str:
     if not available:
         raise Refused("it has no signature and no traced function.\n  Save it again with `signatures=`.")
     return available[0]
-
-
-def likely_outputs(body: Body) -> list[Tensor]:
-    """Tensors that nothing reads, which come from an input and not from saving, training or summaries."""
-    consumers = body.consumers()
-    fed = body.descendants(node.name for node in body if node.op.startswith(("Placeholder", *DATA_FEEDS)))
-    chores = body.descendants(node.name for node in body if _is_housekeeping(node))
-    # In a training graph the predictions are read by gradients and summaries; that does not make them inner tensors.
-    return [
-        node.output
-        for node in body
-        if node.name in (fed or body.nodes)
-        and node.name not in chores
-        and (not consumers[node.name] or all("Summary" in reader.op for reader in consumers[node.name]))
-        and node.inputs
-        and not node.op.endswith(("Switch", "Exit", "Shape", "Size"))
-        and not (node.op == "Identity" and body.nodes[node.inputs[0].node].op == "Switch")
-        and not (node.op == "Identity" and body.nodes[node.inputs[0].node].op == "Exit" and _is_loop_leftover(node))
-        and op_def(node.op)
-        and node.outputs()
-    ]
-
-
-def _is_loop_leftover(node: Node) -> bool:
-    return "/" in node.name and node.name.rpartition("/")[2].startswith("Identity")
-
-
-def _is_housekeeping(node: Node) -> bool:
-    scopes = node.name.split("/")[:-1]
-    in_scope = any(scope.startswith("gradient") or scope.rstrip("_0123456789") == "save" for scope in scopes)
-    return in_scope or any(word in node.op for word in _HOUSEKEEPING if node.op != "StopGradient")
 
 
 def choose_ends(
@@ -73,8 +43,10 @@ def choose_ends(
         if text.removesuffix(":0") in named:
             return named[text.removesuffix(":0")]
         tensor = find_tensor(body, text)
-        if op_def(body.nodes[tensor.node].op) is None:
-            raise unknown_ops([body.nodes[tensor.node]])
+        if op_def((node := body.nodes[tensor.node]).op) is None:
+            if tensor.port or "T" not in node.attrs:  # by convention that is the type of an op's result
+                raise unknown_ops([node])
+            return TensorSpec(tensor=str(tensor), dtype=node.attr("T").name, shape=shape_of(tensor))
         if (dtype := body.dtype(tensor).name) in ("resource", "variant"):
             raise UsageError(f"{text} is a {dtype} handle, which cannot be an input or an output.")
         return TensorSpec(tensor=str(tensor), dtype=dtype, shape=shape_of(tensor))
@@ -86,9 +58,10 @@ def choose_ends(
     outputs = {name: spec(text, known.outputs) for name, text in recipe.outputs.items()} or known.outputs
     if not outputs:
         likely = likely_outputs(body)
-        if len(likely) != 1:
+        if len(likely) != 1 or is_training_graph(body):  # there, a wrong guess could export the loss
             listed = f" Likely ones: {', '.join(map(str, likely[:20]))}." if likely else ""
             raise Refused(f"it does not say which tensors are its outputs.{listed}\n  Name them with --output.")
+        log.warning("The graph does not declare its outputs. Taking %s, the only likely one.", likely[0])
         outputs = {likely[0].node: spec(str(likely[0]), {})}
 
     inputs = {name: spec(text, known.inputs) for name, text in recipe.inputs.items()}

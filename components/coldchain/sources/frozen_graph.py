@@ -5,11 +5,11 @@ from pathlib import Path
 import tensorflow as tf
 
 from coldchain.graph.graphdef import MODEL_FILE
-from coldchain.sources.base import Request, Source
+from coldchain.sources.base import Outline, Request, Source
 from coldchain.sources.in_session import Saved, session_source
 from coldchain.sources.protos import is_text, read_proto
 from coldchain_registry.bundle import Contract
-from coldchain_registry.errors import Refused, UsageError
+from coldchain_registry.errors import Refused
 
 
 def recognises(path: Path, head: bytes) -> bool:
@@ -18,14 +18,20 @@ def recognises(path: Path, head: bytes) -> bool:
     return b"node" in head if is_text(head) else head[:1] in (b"\x0a", b"\x12", b"\x22")  # node, library or versions
 
 
+def outline(request: Request) -> Outline:
+    saved = _read(request)
+    return Outline(saved.format, graph_def=saved.graph_def)
+
+
 def load(request: Request) -> Source:
-    if request.recipe.signature or request.recipe.tags:
-        raise UsageError("--signature and --tag are for SavedModels and Hub modules; this is a bare graph.")
+    return session_source(_read(request), request.recipe)
+
+
+def _read(request: Request) -> Saved:
     is_bundle = request.path.is_dir()
     file = request.path / MODEL_FILE if is_bundle else request.path
     graph_def = read_proto(file, tf.compat.v1.GraphDef)
     if not graph_def.node or not all(node.name and node.op for node in graph_def.node):
         raise Refused(f"{file.name} is not a TensorFlow graph.")
     contract = Contract.read(request.path) if is_bundle else None
-    saved = Saved("Coldchain bundle" if is_bundle else "GraphDef", graph_def, file.parent, contract)
-    return session_source(saved, request.recipe)
+    return Saved("Coldchain bundle" if is_bundle else "GraphDef", graph_def, file.parent, contract)

@@ -14,14 +14,16 @@ from coldchain.arrays import Array, as_array
 from coldchain.graph.calls import inline_calls
 from coldchain.graph.ends import cut
 from coldchain.graph.errors import brief
-from coldchain.graph.graphdef import from_graph_def
-from coldchain.graph.model import Graph
+from coldchain.graph.graphdef import from_graph_def, to_graph_def
+from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Shape, Tensor, decode_shape
 from coldchain.graph.session import session_config, session_runner
 from coldchain.graph.shapes import Shapes
+from coldchain.graph.tf_private import op_def
 from coldchain.recipe import Recipe
 from coldchain.sources.base import HandleOp, Source
 from coldchain.sources.choose_ends import choose_ends
+from coldchain.sources.protos import load_failure
 from coldchain.sources.safety import VARIABLE_OPS, scan_call, scan_set_up
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import Refused
@@ -44,7 +46,6 @@ class Saved:
     assets: dict[str, Array] = field(default_factory=dict)
     """Paths, by the node that is fed each."""
     init_ops: list[str] = field(default_factory=list)
-    signatures: list[str] = field(default_factory=list)
 
 
 def session_source(saved: Saved, recipe: Recipe) -> Source:
@@ -86,7 +87,8 @@ def session_source(saved: Saved, recipe: Recipe) -> Source:
         with session.graph.as_default():
             fetches = [op(handle(name)) for name, op in requests]
         try:
-            return list(tf.nest.map_structure(as_array, session.run(fetches)))
+            # Copied, because a result may share its memory with a variable that the next call updates in place.
+            return list(tf.nest.map_structure(lambda value: as_array(value).copy(), session.run(fetches)))
         except tf.errors.FailedPreconditionError as error:
             raise Refused(
                 f"it has a variable or table with no saved contents: {brief(error, 200)}\n"
@@ -96,7 +98,7 @@ def session_source(saved: Saved, recipe: Recipe) -> Source:
     fixed = {str(tensor): value for tensor, value in pins.items()} | _fed(assets, session)
     run = session_runner(session, ends, fixed)
     names = originals | {name: node.attr("shared_name") for name, node in shared.items()}
-    return Source(saved.format, graph, run, names, on_handles, saved.signatures)
+    return Source(saved.format, graph, run, names, on_handles)
 
 
 def _resources(graph: Graph) -> dict[str, Node]:
@@ -157,10 +159,14 @@ def _start(
     scan_set_up(whole, [*restore, *init], feeds, saved.home, trusted)
 
     named = [Tensor.parse(spec.tensor).node for spec in [*ends.inputs.values(), *ends.outputs.values()]]
-    needed = whole.main.ancestors([*named, *(tensor.node for tensor in pins), *restore, *init])
+    stand_ins = _stand_ins(whole, ends)
+    body = Body(nodes | stand_ins)
+    needed = body.ancestors([*named, *(tensor.node for tensor in pins), *restore, *init])
+    graph_def = _portable(saved.graph_def, needed - stand_ins.keys())
+    graph_def.node.extend(to_graph_def(Graph(Body(stand_ins))).node)
     try:
         with tf.Graph().as_default() as imported:
-            tf.import_graph_def(_portable(saved.graph_def, needed), name="")
+            tf.import_graph_def(graph_def, name="")
         session = tf.compat.v1.Session(graph=imported, config=session_config())
         if restore:
             session.run(restore, _fed(feeds, session))
@@ -169,8 +175,19 @@ def _start(
         if init:
             session.run(init, _fed(assets, session))
     except (ValueError, TypeError, tf.errors.OpError) as error:
-        raise Refused(f"TensorFlow cannot load it: {brief(error)}") from error
+        raise load_failure(error) from error
     return session
+
+
+def _stand_ins(whole: Graph, ends: Contract) -> dict[str, Node]:
+    """Placeholders for the inputs that come after an unknown op, with which the graph would not load."""
+    tainted = whole.main.descendants(node.name for node in whole.main if op_def(node.op) is None)
+    fed = {Tensor.parse(spec.tensor): tf.as_dtype(spec.dtype) for spec in ends.inputs.values()}
+    return {
+        name: Node(name, "Placeholder").set(dtype=dtype)
+        for (name, port), dtype in fed.items()
+        if name in tainted and not port
+    }
 
 
 def _portable(graph_def: Any, needed: set[str]) -> Any:
@@ -219,8 +236,9 @@ def _restore_by_name(session: Any, checkpoint: Path, nodes: list[Node]) -> None:
 
 def assign(handle: Any, value: Any) -> Any:
     """Write to a resource or a reference variable. Returns a tensor that is ready once that is done."""
-    if handle.dtype != tf.resource:
-        return tf.size(tf.raw_ops.Assign(ref=handle, value=value, validate_shape=False))
-    written = tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+    if handle.dtype == tf.resource:
+        written = tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+    else:
+        written = tf.raw_ops.Assign(ref=handle, value=value, validate_shape=False)
     with tf.control_dependencies([] if written is None else [written]):
         return tf.identity(0)

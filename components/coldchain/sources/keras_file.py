@@ -4,6 +4,7 @@ import json
 import pickle
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import tensorflow as tf
 from coldchain.graph.errors import brief
 from coldchain.graph.graphdef import PROTOBUF_LIMIT_BYTES, require_within_limit
 from coldchain.sources.archive import require_unpackable
-from coldchain.sources.base import Request, Source
+from coldchain.sources.base import Outline, Request, Source
 from coldchain.sources.composite import by_name
 from coldchain.sources.traced import traced_source
 from coldchain.user_code import user_object
@@ -33,19 +34,16 @@ def recognises(path: Path, head: bytes) -> bool:
     return head.startswith((_ZIP, _HDF5))
 
 
+def outline(request: Request) -> Outline:
+    return Outline("Keras {} {}".format(*_describe(request)[:2]))
+
+
 def load(request: Request) -> Source:
     path, recipe = request.path, request.recipe
-    if recipe.signature or recipe.tags:
-        raise UsageError("--signature and --tag are for SavedModels and Hub modules; this is a Keras file.")
-    suffix = ".h5" if h5py.is_hdf5(path) else ".keras"
-    try:
-        version, config = _describe_hdf5(path, request) if suffix == ".h5" else _describe_archive(path, request)
-    except (OSError, zipfile.BadZipFile, ValueError, KeyError, RecursionError) as error:
-        raise Refused(f"{path.name} is truncated or damaged ({brief(error)}).\n  Save or copy it again.") from error
+    major, suffix, config = _describe(request)
     custom = _custom_objects(request)
     if not recipe.trust_source:
         _refuse_stored_code(config, custom, request)
-    major = 3 if version.startswith("3") else 2
     model = _load_model(path, suffix, major, custom, request)
     specs, structure = _inputs(model, request)
     names = list(
@@ -60,6 +58,17 @@ def load(request: Request) -> Source:
 
 def _is_sequential(model: Any) -> bool:
     return type(model).__name__ == "Sequential"
+
+
+def _describe(request: Request) -> tuple[int, str, Any]:
+    """The major version of the Keras that saved the file, the ending that fits its content, and its configuration."""
+    path = request.path
+    is_hdf5 = h5py.is_hdf5(path)
+    try:
+        version, config = _describe_hdf5(path, request) if is_hdf5 else _describe_archive(path, request)
+    except (OSError, zipfile.BadZipFile, zlib.error, ValueError, KeyError, RecursionError) as error:
+        raise Refused(f"{path.name} is truncated or damaged ({brief(error)}).\n  Save or copy it again.") from error
+    return 3 if version.startswith("3") else 2, ".h5" if is_hdf5 else ".keras", config
 
 
 def _describe_hdf5(path: Path, request: Request) -> tuple[str, Any]:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from coldchain.recipe import Recipe
 from coldchain.sources import archive, checkpoint, frozen_graph, keras_file, saved_model
-from coldchain.sources.base import Request, Source
+from coldchain.sources.base import Outline, Request, Source
 from coldchain.sources.mlflow_model import MlflowModel
 from coldchain.sources.protos import head_of
 from coldchain.user_code import user_object
@@ -19,6 +19,8 @@ from coldchain_registry.errors import Refused, UsageError
 class Format(Protocol):
     def recognises(self, path: Path, head: bytes) -> bool:
         """Whether `path` is of this format. `head` is its first bytes, or empty if it is not a file."""
+
+    def outline(self, request: Request) -> Outline: ...
 
     def load(self, request: Request) -> Source: ...
 
@@ -43,6 +45,8 @@ def open_source(
     """Open the model at `path`. An archive is unpacked into `scratch`, which must outlive the source."""
     logged = MlflowModel.at(path)
     path, kind = _find(path, logged, scratch)
+    if (recipe.signature or recipe.tags) and kind is not saved_model:
+        raise UsageError(f"--signature and --tag are for SavedModels and Hub modules, and {path.name} is neither.")
     if logged and recipe.trust_source and (logged.folder / "code").is_dir():
         sys.path.append(str(logged.folder / "code"))
     if recipe.custom_objects and kind is not keras_file:  # it may register ops
@@ -54,11 +58,17 @@ def open_source(
     return kind.load(Request(path, recipe, input_specs, logged.pickles if logged else ()))
 
 
+def outline_source(path: Path, recipe: Recipe, scratch: Path) -> Outline:
+    path, kind = _find(path, MlflowModel.at(path), scratch)
+    return kind.outline(Request(path, recipe))
+
+
 def _find(path: Path, logged: MlflowModel | None, scratch: Path) -> tuple[Path, Format]:
     if path.is_dir():
         path = _only_model_in(path, logged)
     if path.is_file() and head_of(path).startswith(archive.GZIP):
-        archive.unpack(path, scratch / "unpacked")
+        if not (scratch / "unpacked").exists():
+            archive.unpack(path, scratch / "unpacked")
         path = _only_model_in(scratch / "unpacked", None)
     head = head_of(path) if path.is_file() else b""
     for kind in FORMATS:

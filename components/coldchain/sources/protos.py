@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
 from google.protobuf import message, text_format
 
 from coldchain.graph.errors import brief
@@ -48,3 +49,9 @@ def require_checkpoint(prefix: Path) -> None:
         head_of(path)
     if len(files) < 2 and not prefix.is_file():  # the oldest checkpoints are one file
         raise Refused(f"its weights are missing: {prefix.name}.index and {prefix.name}.data-* must both be there.")
+
+
+def load_failure(error: Exception) -> Refused:
+    if isinstance(error, tf.errors.DataLossError | tf.errors.OutOfRangeError | IndexError):
+        return Refused(f"its weights are truncated or damaged ({brief(error, 120)}).\n  Save or copy it again.")
+    return Refused(f"TensorFlow cannot load it: {brief(error)}")

@@ -12,7 +12,8 @@ from coldchain.graph.graphdef import require_within_limit
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Node
 from coldchain.graph.tf_private import op_def
-from coldchain.sources.choose_ends import DATA_FEEDS, unknown_ops
+from coldchain.sources.choose_ends import unknown_ops
+from coldchain.sources.likely_ends import DATA_FEEDS
 from coldchain_registry.errors import Refused
 
 VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp"})

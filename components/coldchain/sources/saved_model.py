@@ -8,7 +8,7 @@ from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from coldchain.graph.node import Tensor, decode_shape
 from coldchain.sources import saved_model_v2
-from coldchain.sources.base import Request, Source
+from coldchain.sources.base import Outline, Request, Source
 from coldchain.sources.choose_ends import choose_signature
 from coldchain.sources.composite import part_names
 from coldchain.sources.in_session import Saved, session_source
@@ -25,12 +25,13 @@ def recognises(path: Path, head: bytes) -> bool:
     return any((path / name).is_file() for name in _GRAPH_FILES) or path.name in (*_GRAPH_FILES, "tfhub_module.pb")
 
 
+def outline(request: Request) -> Outline:
+    home, meta_graph = _read(request)
+    return Outline(_format_name(home, meta_graph), _signatures(meta_graph), meta_graph.graph_def)
+
+
 def load(request: Request) -> Source:
-    home = request.path if request.path.is_dir() else request.path.parent
-    file = next((home / name for name in _GRAPH_FILES if (home / name).is_file()), None)
-    if file is None:
-        raise Refused("its saved_model.pb is missing.")
-    meta_graph = _choose_meta_graph(read_proto(file, saved_model_pb2.SavedModel), request.recipe.tags)
+    home, meta_graph = _read(request)
     checkpoint: Path | None = home / "variables" / "variables"
     if any(home.glob("variables/variables*")):
         require_checkpoint(home / "variables" / "variables")
@@ -39,13 +40,11 @@ def load(request: Request) -> Source:
     if meta_graph.HasField("object_graph_def"):
         return saved_model_v2.load(home, meta_graph, request.recipe)
 
-    names = sorted(name for name in meta_graph.signature_def if not name.startswith("__"))
-    signature = None
-    if request.recipe.signature or (names and not (request.recipe.inputs and request.recipe.outputs)):
-        chosen = meta_graph.signature_def[choose_signature(names, request.recipe.signature)]
-        signature = Contract(inputs=_specs(chosen.inputs), outputs=_specs(chosen.outputs))
+    signatures, recipe = _signatures(meta_graph), request.recipe
+    wanted = recipe.signature or (signatures and not (recipe.inputs and recipe.outputs))
+    signature = signatures[choose_signature(list(signatures), recipe.signature)] if wanted else None
     saved = Saved(
-        "TF1 Hub module" if (home / "tfhub_module.pb").exists() else "TF1 SavedModel",
+        _format_name(home, meta_graph),
         meta_graph.graph_def,
         home,
         signature,
@@ -53,9 +52,30 @@ def load(request: Request) -> Source:
         meta_graph.saver_def,
         {Tensor.parse(asset.tensor_info.name).node: asset_path(home, asset.filename) for asset in _assets(meta_graph)},
         _init_ops(meta_graph),
-        names,
     )
     return session_source(saved, request.recipe)
+
+
+def _read(request: Request) -> tuple[Path, Any]:
+    home = request.path if request.path.is_dir() else request.path.parent
+    file = next((home / name for name in _GRAPH_FILES if (home / name).is_file()), None)
+    if file is None:
+        raise Refused("its saved_model.pb is missing.")
+    return home, _choose_meta_graph(read_proto(file, saved_model_pb2.SavedModel), request.recipe.tags)
+
+
+def _format_name(home: Path, meta_graph: Any) -> str:
+    if meta_graph.HasField("object_graph_def"):
+        return saved_model_v2.format_name(meta_graph)
+    return "TF1 Hub module" if (home / "tfhub_module.pb").exists() else "TF1 SavedModel"
+
+
+def _signatures(meta_graph: Any) -> dict[str, Contract]:
+    return {
+        name: Contract(inputs=_specs(signature.inputs), outputs=_specs(signature.outputs))
+        for name, signature in sorted(meta_graph.signature_def.items())
+        if not name.startswith("__")
+    }
 
 
 def _choose_meta_graph(saved_model: Any, tags: tuple[str, ...]) -> Any:
@@ -87,7 +107,7 @@ def _specs(infos: Any) -> dict[str, TensorSpec]:
             sparse = encoded.type_spec.type_spec_class == encoded.type_spec.SPARSE_TENSOR_SPEC
             value = tf.SparseTensorSpec() if sparse else tf.RaggedTensorSpec(ragged_rank=len(encoded.components) - 1)
             specs |= _specs(dict(zip(part_names(name, value), encoded.components, strict=True)))
-        else:
+        elif info.name and info.dtype:  # a training signature may name an op, which is no tensor
             specs[name] = _spec(info.name, info.dtype, shape)
     return specs
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import tensorflow as tf
 
-from coldchain.graph.errors import brief
 from coldchain.graph.graphdef import from_graph_def, require_within_limit
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Tensor
@@ -13,12 +12,18 @@ from coldchain.recipe import Recipe
 from coldchain.sources.base import Source
 from coldchain.sources.choose_ends import choose_signature, unknown_ops
 from coldchain.sources.composite import by_name, leaves
+from coldchain.sources.protos import load_failure
 from coldchain.sources.safety import asset_path, scan_set_up, variable_bytes
 from coldchain.sources.traced import NamedCall, traced_source
 from coldchain_registry.errors import Refused
 
 # The functions of a table or other resource that loading and unloading it call.
 _LIFECYCLE = ("_create_resource", "_initialize", "_destroy_resource")
+
+
+def format_name(meta_graph: Any) -> str:
+    from_keras = any(item.user_object.identifier.startswith("_tf_keras") for item in meta_graph.object_graph_def.nodes)
+    return "Keras 2 SavedModel" if from_keras else "TF2 SavedModel"
 
 
 def load(home: Path, meta_graph: Any, recipe: Recipe) -> Source:
@@ -32,7 +37,6 @@ def load(home: Path, meta_graph: Any, recipe: Recipe) -> Source:
     if is_signature and not (recipe.inputs or recipe.outputs):
         _require_small_enough(graph, meta_graph.signature_def[name])
 
-    from_keras = any(item.user_object.identifier.startswith("_tf_keras") for item in objects)
     if any("optimizer" in item.user_object.identifier for item in objects):
         import tf_keras  # noqa: F401 - registers the optimizer classes that the loader must revive
     try:
@@ -41,11 +45,9 @@ def load(home: Path, meta_graph: Any, recipe: Recipe) -> Source:
     except Exception as error:  # the loader wraps some failures, and lets those of any other kind through
         if "Op type not registered" in str(error):
             raise unknown_ops([node for node in graph.nodes() if f"'{node.op}'" in str(error)]) from error
-        raise Refused(f"TensorFlow cannot load it: {brief(error)}") from error
+        raise load_failure(error) from error
     call, specs = _signature_call(loaded, name) if is_signature else _function_call(loaded, name)
-    return traced_source(
-        "Keras 2 SavedModel" if from_keras else "TF2 SavedModel", call, specs, home, recipe, names or traced
-    )
+    return traced_source(format_name(meta_graph), call, specs, home, recipe)
 
 
 def _scan_loading(graph: Graph, meta_graph: Any, home: Path, trusted: bool) -> None:

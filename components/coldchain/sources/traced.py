@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from coldchain.arrays import Array, Arrays, Runner, as_array
 from coldchain.graph.calls import inline_calls
-from coldchain.graph.ends import cut
+from coldchain.graph.ends import cut, rename_nodes
 from coldchain.graph.errors import brief
 from coldchain.graph.graphdef import from_graph_def
 from coldchain.graph.model import Graph
@@ -28,9 +28,7 @@ NamedCall = Callable[[dict[str, Any]], dict[str, Any]]
 """Calls a model with named tensors, dense or not, and returns named tensors."""
 
 
-def traced_source(
-    kind: str, call: NamedCall, specs: Mapping[str, Any], home: Path, recipe: Recipe, signatures: Sequence[str] = ()
-) -> Source:
+def traced_source(kind: str, call: NamedCall, specs: Mapping[str, Any], home: Path, recipe: Recipe) -> Source:
     dense_specs = to_parts(specs)
 
     def dense_call(*tensors: Any) -> dict[str, Any]:
@@ -49,22 +47,20 @@ def traced_source(
     declared = declared.model_copy(
         update={"outputs": {name: declared.outputs[name] for name in function.structured_outputs}}
     )
-    graph.main.inputs = [tensor.op.name for tensor in function.inputs]
-    graph.main.outputs = [tensor.op.name for tensor in function.outputs]
     inline_calls(graph)
     ends, pins = choose_ends(graph.main, declared, recipe, Shapes(graph).__getitem__, handles)
+    nodes = {name: graph.main.nodes[name] for name in handles}
     cut(graph, ends, pins)
     scan_call(graph, home, recipe.trust_source)
 
-    handles = {name: handle for name, handle in handles.items() if name in graph.main.nodes}
+    # Cutting drops some of them, and renames one whose name an input or an output takes.
+    handles = {node.name: handles[name] for name, node in nodes.items() if graph.main.nodes.get(node.name) is node}
     run = _whole_runner(dense_call, declared, ends, pins) or _cut_runner(graph, handles)
-    names = {id(variable.handle): variable.name.removesuffix(":0") for variable in function.variables}
 
     def on_handles(requests: Sequence[tuple[str, HandleOp]]) -> list[Any]:
         return [tf.nest.map_structure(_array, op(handles[name])) for name, op in requests]
 
-    resources = {name: names.get(id(handle), name) for name, handle in handles.items()}
-    return Source(kind, graph, run, resources, on_handles, list(signatures))
+    return Source(kind, graph, run, {name: name for name in handles}, on_handles)
 
 
 def _graph_of(function: Any) -> tuple[Graph, dict[str, Any]]:
@@ -74,14 +70,17 @@ def _graph_of(function: Any) -> tuple[Graph, dict[str, Any]]:
         graph.main.nodes[tensor.op.name].after += [
             op.name for op in function.graph.control_outputs if op is not tensor.op
         ]
-    handles = {}
-    captured = function.captured_inputs
-    for placeholder, value in zip(function.inputs[len(function.inputs) - len(captured) :], captured, strict=True):
-        if value.dtype == tf.resource:
-            handles[placeholder.op.name] = value
-        else:
-            graph.main.nodes[placeholder.op.name].become_constant(_array(value))
-    return graph, handles
+    graph.main.inputs = [tensor.op.name for tensor in function.inputs]
+    graph.main.outputs = [tensor.op.name for tensor in function.outputs]
+    values = function.captured_inputs
+    captured = dict(zip(graph.main.inputs[len(graph.main.inputs) - len(values) :], values, strict=True))
+    # TensorFlow numbers what a function captures by a count that runs through the whole process.
+    variables = {id(variable.handle): variable.name.removesuffix(":0") for variable in function.variables}
+    names = rename_nodes(graph.main, {name: variables.get(id(value), "captured") for name, value in captured.items()})
+    for name, value in captured.items():
+        if value.dtype != tf.resource:
+            graph.main.nodes[names[name]].become_constant(_array(value))
+    return graph, {names[name]: value for name, value in captured.items() if value.dtype == tf.resource}
 
 
 def _spec(tensor: Any) -> TensorSpec:
@@ -125,7 +124,7 @@ def _cut_runner(graph: Graph, handles: dict[str, Any]) -> Runner:
     live.main.inputs += handles
     contract = graph.contract
     function = tf.function(
-        lambda *tensors: import_into_function(live, [*tensors, *handles.values()]),
+        lambda *tensors: import_into_function(live, [*tensors, *map(tf.identity, handles.values())]),
         input_signature=[tf.TensorSpec(spec.shape, spec.dtype) for spec in contract.inputs.values()],
         autograph=False,
     )
