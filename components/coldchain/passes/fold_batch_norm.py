@@ -57,16 +57,16 @@ def fold_batch_norm(graph: Graph) -> bool:
             layout = [size if axis in axes else 1 for axis, size in enumerate(weights.shape)]
             first = (node.attr("data_format") or "").startswith("NC")
             chain = _Chain(np.ones(np.prod(layout)), np.zeros(np.prod(layout)), rank, first, node, [])
-            while len(consumers[chain.end.name]) == 1 and _extend(chain, consumers[chain.end.name][0], body, shapes):
+            while len(consumers[chain.end.name]) == 1 and _extend(chain, consumers, body, shapes):
                 pass
             if [step.op for step, _ in chain.steps] not in ([], ["BiasAdd"]):
                 changed |= _rewrite(body, node, weights * chain.scale.reshape(layout).astype(weights.dtype), chain)
     return changed
 
 
-def _extend(chain: _Chain, node: Node, body: Body, shapes: Shapes) -> bool:
-    """Take `node`, the only reader of the chain's end, into the chain if it can be."""
-    tensor = chain.end.output
+def _extend(chain: _Chain, consumers: dict[str, list[Node]], body: Body, shapes: Shapes) -> bool:
+    """Take the only reader of the chain's end into the chain, if it can be."""
+    tensor, node = chain.end.output, consumers[chain.end.name][0]
     if node.name in body.ends or node.after or tensor not in node.inputs:
         return False
     if node.op in ("Identity", "Squeeze", "Reshape", "BatchToSpaceND"):
@@ -81,7 +81,7 @@ def _extend(chain: _Chain, node: Node, body: Body, shapes: Shapes) -> bool:
     if chain.rank is None:
         shape = shapes[tensor]
         chain.rank = 2 if shape is None else len(shape)  # a batched product has at least two axes
-    affine = _affine(chain, node, tensor, body)
+    affine = _affine(chain, node, tensor, body, consumers[node.name])
     if affine is None:
         return False
     chain.scale, chain.shift = chain.scale * affine[0], chain.shift * affine[0] + affine[1]
@@ -90,7 +90,9 @@ def _extend(chain: _Chain, node: Node, body: Body, shapes: Shapes) -> bool:
     return True
 
 
-def _affine(chain: _Chain, node: Node, tensor: Tensor, body: Body) -> tuple[Array | float, Array | float] | None:
+def _affine(
+    chain: _Chain, node: Node, tensor: Tensor, body: Body, readers: list[Node]
+) -> tuple[Array | float, Array | float] | None:
     """The scale and shift that `node` applies to each channel of `tensor`, if that is all that it does."""
     others = [body.constant(other) for other in node.inputs if other != tensor]
     values = [value.astype(np.float64) for value in others if value is not None and value.size <= chain.scale.size]
@@ -102,7 +104,7 @@ def _affine(chain: _Chain, node: Node, tensor: Tensor, body: Body) -> tuple[Arra
             return None
         if node.op == "BiasAdd":
             return 1.0, values[0]
-        if node.attr("is_training") or any(item.node == node.name and item.port for n in body for item in n.inputs):
+        if node.attr("is_training") or any(t.node == node.name and t.port for item in readers for t in item.inputs):
             return None
         gamma, beta, mean, variance = values
         scale = gamma / np.sqrt(variance + node.attr("epsilon"))
@@ -129,8 +131,7 @@ def _rewrite(body: Body, linear: Node, weights: Array, chain: _Chain) -> bool:
     if not (np.isfinite(chain.scale).all() and np.isfinite(shift).all() and np.isfinite(weights).all()):
         return False
     last, last_input = chain.steps[-1]
-    needs_rank_two = chain.rank is not None and chain.rank < 2 and shift.any()
-    if needs_rank_two:
+    if chain.rank is not None and chain.rank < 2 and shift.any():  # BiasAdd takes no vector
         return False
     dtype, data = linear.attr("T"), linear.inputs[2 if "Backprop" in linear.op else 0]
     if (chain.scale != 1).any():

@@ -3,17 +3,32 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from coldchain.freezing.dead_branches import drop_dead_branches
 from coldchain.freezing.drop_control_edges import drop_control_edges
 from coldchain.graph.model import Graph
 from coldchain.passes.drop_identities import drop_identities
+from coldchain.passes.drop_no_ops import drop_no_ops
 from coldchain.passes.fold_batch_norm import fold_batch_norm
 from coldchain.passes.fold_constants import fold_constants
+from coldchain.passes.merge_duplicates import merge_duplicates
+from coldchain.passes.simplify_shapes import simplify_shapes
+from coldchain.passes.trim_arguments import trim_arguments
 from coldchain_registry.bundle import PassRecord
 
 Pass = Callable[[Graph], bool]
 
-OPTIMIZATIONS: tuple[Pass, ...] = (drop_control_edges, drop_identities, fold_constants, fold_batch_norm)
-_MAX_ROUNDS = 5
+OPTIMIZATIONS: tuple[Pass, ...] = (
+    drop_control_edges,
+    drop_identities,
+    fold_constants,
+    fold_batch_norm,
+    simplify_shapes,
+    drop_no_ops,
+    drop_dead_branches,
+    trim_arguments,
+    merge_duplicates,
+)
+_MAX_ROUNDS = 10
 
 
 def run_passes(graph: Graph, passes: Sequence[Pass]) -> list[PassRecord]:
