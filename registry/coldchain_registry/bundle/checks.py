@@ -10,7 +10,7 @@ Verdict = Literal["pass", "approximate", "inconclusive", "fail"]
 
 
 class OutputCheck(Record):
-    """How one output of one variant compared with the source, over all probes."""
+    """How one output of one variant compared with the source, over all probes. Only floats have error figures."""
 
     verdict: Verdict
     reason: str = ""
@@ -20,6 +20,10 @@ class OutputCheck(Record):
     tolerance: float | None = None
     cosine: float | None = None
     top1_agreement: float | None = None
+    ties: int = 0
+    """How many integers, strings or detections differed where the source's own scores tie."""
+    failed_probe: int | None = None
+    """The number of the probe on which it failed worst."""
 
 
 class VariantCheck(Record):
@@ -27,6 +31,8 @@ class VariantCheck(Record):
     outputs: dict[str, OutputCheck]
     files: FileDigests = {}
     """The bytes that were loaded and judged."""
+    diagnosis: list[str] = []
+    """For a failure: where the fault is, and how to see it again."""
 
 
 class Checks(Document):
@@ -34,8 +40,12 @@ class Checks(Document):
 
     verdict: Verdict
     probes: dict[str, int]
-    """How many probes of each origin were run."""
+    """How many probes of each origin were run. A probe is one call, which may hold a batch."""
+    dropped_probes: int = 0
+    """Made-up probes that the source rejected in every form."""
     variants: dict[str, VariantCheck]
+    before_graft: VariantCheck | None = None
+    """For a grafted model, how the frozen graph alone compared with the source."""
 
     @property
     def files(self) -> FileDigests:
