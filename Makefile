@@ -7,14 +7,25 @@ export MLFLOW_MODEL_CATALOG_URI :=
 export AWS_EC2_METADATA_DISABLED := true
 export DO_NOT_TRACK := true
 
-.PHONY: demo test lint constraints
+.PHONY: demo test test-integration bench lint constraints programs
 
 demo: .venv/core-installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" coldchain demo
 	@echo "Run 'source .venv/bin/activate' first to have the coldchain command."
 
-test: .venv/all-installed
+test: .venv/all-installed programs
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-integration: .venv/all-installed
+	$(BIN)/pytest -q -m integration tests/integration
+
+# CORPUS may name a folder of cases; its mlperf_tiny_* models then make a second table.
+bench: .venv/all-installed
+	$(BIN)/python -m benchmarks.latency $(CORPUS)
+	$(BIN)/python -m benchmarks.cost
+
+programs:
+	@.ci/install-programs
 
 lint: .venv/all-installed
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import threading
 import uuid
 
@@ -100,3 +101,21 @@ def cli(capfd):
         return (stop.value.code, *capfd.readouterr())
 
     return run
+
+
+@pytest.fixture
+def chromium(tmp_path_factory):
+    """Open a URL in headless Chromium, which can reach no other host. Returns the page's DOM after its scripts ran."""
+
+    def dom(url, *flags):
+        command = [
+            "chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
+            "--disable-background-networking", "--disable-component-update",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+            f"--user-data-dir={tmp_path_factory.mktemp('chromium')}",
+            *(["--no-sandbox"] if os.geteuid() == 0 else []),
+            *flags, "--dump-dom", url,
+        ]  # fmt: skip
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=240).stdout
+
+    return dom
