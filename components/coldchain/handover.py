@@ -63,7 +63,7 @@ def build(services: Services, ticket: Ticket, stage: str) -> Ticket:
 
 def publish(services: Services, ticket: Ticket) -> Export:
     if record := read_record(services.store, ticket.key):  # an earlier try may have got as far as cleaning up
-        export = register(services.tracking, services.store, record, services.trusted)
+        export = register(services.registry, record)
     else:
         with _work() as work:
             _unstage(services.store, work, ticket)

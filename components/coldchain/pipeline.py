@@ -48,7 +48,7 @@ def pull(
         name=version.name,
         version=version.number,
         created_ms=version.created_ms,
-        training=services.tracking.training_run(version),
+        training=services.tracking.training_run(version.run_id, version.source),
     )
     keep_source(services.store, work.source, files)
     record = recipe.record()
@@ -90,7 +90,7 @@ def publish(services: Services, work: Work) -> Export:
         log.info("Signing and storing the bundle")
         record = commit(services.store, work.bundle, job.key, services.signing_key, job.invocation)
     log.info("Registering %s", record.name)
-    return register(services.tracking, services.store, record, services.trusted)
+    return register(services.registry, record)
 
 
 def _copied_into(work: Work, recipe: Recipe) -> Recipe:

@@ -9,6 +9,7 @@ from coldchain.settings import Config, load_settings
 from coldchain_registry import embedded
 from coldchain_registry.errors import UsageError
 from coldchain_registry.keys import SigningKey, TrustedKeys, read_public_keys
+from coldchain_registry.registry import Registry
 from coldchain_registry.store import Store, open_store
 
 if TYPE_CHECKING:
@@ -67,6 +68,10 @@ class Services:
         generated = self.home / "keys" / "signing.pem"
         own = self._configured_key() or (_read_key(generated) if generated.exists() else None)
         return read_public_keys(files) | ({own.id: own.public_pem} if own else {})
+
+    @property
+    def registry(self) -> Registry:
+        return Registry(self.tracking, self.store, self.trusted)
 
     def _configured_key(self) -> SigningKey | None:
         if secret := self.settings.signing_key_pem:

@@ -4,13 +4,15 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import AliasChoices, Field, PositiveFloat, SecretStr, ValidationError
+from pydantic import AliasChoices, Field, PositiveFloat, PrivateAttr, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from coldchain.job import Machine
 from coldchain.recipe import Recipe
+from coldchain_registry.digests import json_digest
 from coldchain_registry.errors import UsageError
 from coldchain_registry.options import reject_unknown_keys, usage_error
+from coldchain_registry.policy import Policy, Watch
 
 DEFAULT_FILE = Path("coldchain.toml")
 MAX_FILE_BYTES = 4 << 20
@@ -18,7 +20,19 @@ _PATH_KEYS = ("home", "store", "signing_key", "trusted_keys", "tfjs_packages")
 
 
 class ModelSettings(Recipe):
-    """A `[models.NAME]` table."""
+    """A `[models.NAME]` table: the build recipe, and under `policy` where its exports go."""
+
+    policy: Policy = Policy()
+    _build_text: str = PrivateAttr("")
+
+    def model_post_init(self, context: Any) -> None:
+        # Taken now, while paths are as they were typed and so the same on every machine.
+        keys = self.model_dump(mode="json", exclude_defaults=True, exclude={"policy"})
+        self._build_text = json_digest(keys)
+
+    @property
+    def watch(self) -> Watch:
+        return Watch(self.policy, self._build_text)
 
 
 class Settings(BaseSettings):
@@ -50,6 +64,10 @@ class Settings(BaseSettings):
     def recipe(self, model: str | None, override: Recipe | None = None) -> Recipe:
         """A model's build recipe, with the keys set in `override` taking the place of the file's."""
         return self.models.get(model or "", Recipe()).overridden_by(override)
+
+    def watch(self, model: str) -> Watch:
+        """A source model's policy, which is the default one if it has no recipe."""
+        return self.models.get(model, ModelSettings()).watch
 
     def machine(self) -> Machine:
         packages = self.tfjs_packages.resolve() if self.tfjs_packages else None

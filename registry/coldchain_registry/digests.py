@@ -19,9 +19,13 @@ def folder_digests(folder: Path) -> FileDigests:
     }
 
 
+def canonical_json(document: object) -> bytes:
+    """Sorted keys, no spaces, ASCII."""
+    return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
+
+
 def json_digest(document: object) -> str:
-    """The digest of a document's canonical form: sorted keys, no spaces, ASCII."""
-    return hashlib.sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    return hashlib.sha256(canonical_json(document)).hexdigest()
 
 
 def path_digest(path: Path) -> str:

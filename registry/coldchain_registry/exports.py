@@ -1,18 +1,19 @@
 """Committed exports: the record under `exports/<key>`, its bundle, and the MLflow tags that point to them."""
 
 import re
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from coldchain_registry.bundle import FORMAT_VERSION, Bundle, Record
+from coldchain_registry.bundle import FORMAT_VERSION, Record
 from coldchain_registry.digests import FileDigests, json_digest
 from coldchain_registry.errors import UsageError, VerificationFailed
-from coldchain_registry.keys import TrustedKeys
-from coldchain_registry.model_uri import EXPORT_SUFFIX, ModelUri
-from coldchain_registry.signing import verify_bundle
+from coldchain_registry.model_uri import EXPORT_SUFFIX
 from coldchain_registry.store import Store
-from coldchain_registry.tracking import Tracking
+
+if TYPE_CHECKING:
+    from coldchain_registry.tracking import Version
 
 KEY_TAG = "coldchain.key"
 BUNDLE_TAG = "coldchain.bundle"
@@ -63,26 +64,50 @@ def read_record(store: Store, key: str) -> ExportRecord | None:
     return None if content is None else parse_record(key, content)
 
 
-def fetch_bundle(store: Store, record: ExportRecord, trusted: TrustedKeys, folder: Path) -> Bundle:
-    """Download a bundle, verify it, and see that the signed manifest is the one that was asked for."""
-    store.download(record.prefix, folder, record.files)
-    bundle = verify_bundle(folder, trusted)
-    if (bundle.manifest.name, bundle.manifest.key) != (record.name, record.key):
-        raise VerificationFailed(
-            f"{store.url(record.prefix)} is validly signed, but as export {bundle.manifest.key} of "
-            f"{bundle.manifest.name}. It stands in the place of export {record.key} of {record.name}."
-        )
-    return bundle
+def all_records(store: Store) -> Iterator[ExportRecord | VerificationFailed]:
+    """Every committed export, or what is wrong with its record."""
+    keys = sorted(item.key for item in store.list("exports"))
+    for key, content in zip(keys, store.read_all(keys), strict=True):
+        try:
+            yield parse_record(key.removeprefix("exports/"), content or b"")
+        except VerificationFailed as error:
+            yield error
 
 
-def find_record(tracking: Tracking, store: Store, uri: ModelUri) -> ExportRecord:
+def sound_records(store: Store) -> list[ExportRecord]:
+    return [record for record in all_records(store) if isinstance(record, ExportRecord)]
+
+
+def version_record(store: Store, version: "Version") -> ExportRecord:
     """The committed export that a registered version stands for."""
-    version = tracking.resolve(uri)
     if KEY_TAG not in version.tags:
-        raise UsageError(f"{uri} is not a Coldchain export. Its exports are versions of {uri.name}{EXPORT_SUFFIX}.")
+        if version.name.endswith(EXPORT_SUFFIX):
+            raise VerificationFailed(f"{version.uri} has no bundle: Coldchain did not register it.")
+        raise UsageError(
+            f"{version.uri} is not a Coldchain export. Its exports are versions of {version.name}{EXPORT_SUFFIX}."
+        )
     record = read_record(store, version.tags[KEY_TAG])
     if record is None:
         raise VerificationFailed(f"{version.uri} has no bundle in the store {store.url('')}.")
-    if (record.name, record.digest) != (version.name, version.tags.get(BUNDLE_TAG)):
-        raise VerificationFailed(f"MLflow and the store disagree on which bundle {version.uri} is.")
+    require_agreement(version, record)
     return record
+
+
+def require_agreement(version: "Version", record: ExportRecord) -> None:
+    if (version.name, version.tags.get(BUNDLE_TAG), shown_bundle(version)) != (record.name, *[record.digest] * 2):
+        raise VerificationFailed(f"MLflow and the store disagree on which bundle {version.uri} is.")
+
+
+def shown_bundle(version: "Version") -> str | None:
+    """The digest that an export's location ends in. Unlike a tag, a location cannot be edited through MLflow."""
+    match = re.search(r"/bundles/([0-9a-f]{64})$", version.source)
+    return match[1] if match and KEY_TAG in version.tags else None
+
+
+def by_bundle(versions: Iterable["Version"]) -> dict[str, list["Version"]]:
+    """A model's versions by the bundle that they show. The first of each stands, and the others are its twins."""
+    groups: dict[str, list[Version]] = {}
+    for version in versions:
+        if digest := shown_bundle(version):
+            groups.setdefault(digest, []).append(version)
+    return groups

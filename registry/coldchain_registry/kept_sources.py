@@ -17,6 +17,10 @@ def keep_source(store: Store, folder: Path, files: FileDigests) -> None:
 
 
 def fetch_source(store: Store, digest: str, folder: Path) -> None:
+    store.download(f"sources/{digest}", folder, source_files(store, digest))
+
+
+def source_files(store: Store, digest: str) -> FileDigests:
     key = f"sources/{digest}.json"
     try:
         files = json.loads(b"".join(store.chunks(key)))
@@ -24,4 +28,4 @@ def fetch_source(store: Store, digest: str, folder: Path) -> None:
         files = None
     if json_digest(files) != digest:
         raise VerificationFailed(f"{store.url(key)} was changed after it was stored.")
-    store.download(f"sources/{digest}", folder, files)
+    return dict(files)

@@ -6,14 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 from coldchain_registry.errors import UsageError
 
-_CURVES = (ec.SECP256R1, ec.SECP384R1, ec.SECP521R1)
+_HASHES: dict[str, hashes.HashAlgorithm] = {
+    "secp256r1": hashes.SHA256(),
+    "secp384r1": hashes.SHA384(),
+    "secp521r1": hashes.SHA512(),
+}
 
 TrustedKeys = dict[str, bytes]
 """Public keys as PEM, by key id."""
@@ -42,7 +46,7 @@ class SigningKey:
             key = serialization.load_pem_private_key(pem, password=None)
         except (ValueError, TypeError, UnsupportedAlgorithm):
             raise UsageError(f"{origin} is not an unencrypted private key in PEM form.") from None
-        if not isinstance(key, ec.EllipticCurvePrivateKey) or not isinstance(key.curve, _CURVES):
+        if not isinstance(key, ec.EllipticCurvePrivateKey) or key.curve.name not in _HASHES:
             raise UsageError(f"{origin} is not an elliptic-curve key on P-256, P-384 or P-521.")
         return cls(key)
 
@@ -59,6 +63,25 @@ class SigningKey:
     @property
     def id(self) -> str:
         return key_id(self.public_pem)
+
+    def sign(self, kind: str, payload: bytes) -> bytes:
+        return self.private.sign(_envelope(kind, payload), ec.ECDSA(_HASHES[self.private.curve.name]))
+
+
+def is_signed(public_pem: bytes, kind: str, payload: bytes, signature: bytes) -> bool:
+    key = serialization.load_pem_public_key(public_pem)
+    if not isinstance(key, ec.EllipticCurvePublicKey) or key.curve.name not in _HASHES:
+        return False
+    try:
+        key.verify(signature, _envelope(kind, payload), ec.ECDSA(_HASHES[key.curve.name]))
+    except InvalidSignature:
+        return False
+    return True
+
+
+def _envelope(kind: str, payload: bytes) -> bytes:
+    """What DSSE signs. It names the payload's kind, so that no signature can pass for one of another kind."""
+    return b"DSSEv1 %d %b %d %b" % (len(kind), kind.encode(), len(payload), payload)
 
 
 def read_public_keys(paths: Iterable[Path]) -> TrustedKeys:

@@ -49,5 +49,12 @@ def write_provenance(folder: Path, manifest: Manifest, files: FileDigests, invoc
     (folder / PROVENANCE_FILE).write_text(json.dumps(statement, indent=2) + "\n", encoding="utf-8")
 
 
+def read_invocation(provenance: bytes) -> Invocation:
+    predicate = json.loads(provenance)["predicate"]
+    metadata = predicate["runDetails"]["metadata"]
+    airflow = predicate["buildDefinition"]["internalParameters"]["airflow"]
+    return Invocation(id=metadata["invocationId"], started=metadata["startedOn"], airflow=airflow)
+
+
 def _timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

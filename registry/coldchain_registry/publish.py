@@ -2,18 +2,24 @@
 
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from coldchain_registry import exports
-from coldchain_registry.bundle import REPORT_FILE, Manifest, Record, SourceInfo, Verdict
+from coldchain_registry.bundle import REPORT_FILE, Manifest, Record, Verdict
 from coldchain_registry.digests import folder_digests
 from coldchain_registry.errors import Unavailable, VerificationFailed
 from coldchain_registry.exports import ExportRecord
-from coldchain_registry.keys import SigningKey, TrustedKeys
+from coldchain_registry.keys import SigningKey
 from coldchain_registry.mlmodel import write_mlflow_model
+from coldchain_registry.model_uri import ModelUri
 from coldchain_registry.provenance import Invocation, write_provenance
+from coldchain_registry.registry import Registry
 from coldchain_registry.signing import require_checked, sign_bundle
 from coldchain_registry.store import Store
-from coldchain_registry.tracking import Tracking, Version
+from coldchain_registry.stored_bundle import StoredBundle, verify_stored
+
+if TYPE_CHECKING:
+    from coldchain_registry.tracking import Version
 
 
 class Export(Record):
@@ -47,20 +53,18 @@ def commit(store: Store, folder: Path, key: str, signer: SigningKey, invocation:
     return exports.parse_record(record.key, standing)
 
 
-def register(tracking: Tracking, store: Store, record: ExportRecord, trusted: TrustedKeys) -> Export:
+def register(registry: Registry, record: ExportRecord) -> Export:
     """Make MLflow show a committed export as exactly one version, linked to and from its source."""
-    with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
-        bundle = exports.fetch_bundle(store, record, trusted, Path(scratch))
-        source, verdict = bundle.manifest.source, bundle.checks.verdict
-        versions = _versions(tracking, record)
-        if not versions:
-            _create_version(tracking, store, record, bundle.folder, _tags(record, source, verdict))
-            versions = _versions(tracking, record)
+    tracking, store = registry.tracking, registry.store
+    bundle = verify_stored(registry, record)
+    source, verdict = bundle.manifest.source, bundle.checks.verdict
+    if not (versions := _versions(registry, record)):
+        _create_version(registry, record, version_tags(bundle))
+        versions = _versions(registry, record)
     if not versions:
         raise Unavailable(f"MLflow does not show the version of {record.name} that it just created. Try again.")
     standing, *twins = versions
-    if standing.tags.get(exports.BUNDLE_TAG) != record.digest:
-        raise VerificationFailed(f"MLflow and the store disagree on which bundle {standing.uri} is.")
+    exports.require_agreement(standing, record)
     for twin in twins:
         tracking.delete_version(twin)
     if source.name and source.version:
@@ -78,26 +82,44 @@ def register(tracking: Tracking, store: Store, record: ExportRecord, trusted: Tr
     )
 
 
-def _versions(tracking: Tracking, record: ExportRecord) -> list[Version]:
-    return [version for version in tracking.tagged(exports.KEY_TAG, record.key) if version.name == record.name]
+def standing_versions(registry: Registry, record: ExportRecord) -> list["Version"]:
+    """The version that shows an export, then its twins. If MLflow has lost it, it is registered again."""
+    if not (versions := _versions(registry, record)):
+        export = register(registry, record)
+        versions = [registry.tracking.resolve(ModelUri(export.name, export.version))]
+    return versions
 
 
-def _tags(record: ExportRecord, source: SourceInfo, verdict: Verdict) -> dict[str, str]:
+def version_tags(bundle: StoredBundle) -> dict[str, str]:
+    source = bundle.manifest.source
     tags = {
-        exports.KEY_TAG: record.key,
-        exports.BUNDLE_TAG: record.digest,
-        exports.VERDICT_TAG: verdict,
+        exports.KEY_TAG: bundle.record.key,
+        exports.BUNDLE_TAG: bundle.record.digest,
+        exports.VERDICT_TAG: bundle.checks.verdict,
         exports.SOURCE_TAG: source.uri,
         exports.SOURCE_DIGEST_TAG: source.digest,
     }
     return tags | ({exports.SOURCE_RUN_TAG: source.training.run_id} if source.training else {})
 
 
-def _create_version(tracking: Tracking, store: Store, record: ExportRecord, folder: Path, tags: dict[str, str]) -> None:
+def _versions(registry: Registry, record: ExportRecord) -> list["Version"]:
+    tagged = registry.tracking.tagged(exports.KEY_TAG, record.key)
+    return exports.by_bundle(version for version in tagged if version.name == record.name).get(record.digest, [])
+
+
+def _create_version(registry: Registry, record: ExportRecord, tags: dict[str, str]) -> None:
     # An MLflow server refuses local paths, and loading from one writes into it, so a folder store registers a copy.
-    location = store.url(record.prefix)
+    location = registry.store.url(record.prefix)
     in_s3 = location.startswith("s3://")
-    title = f"{record.name} {record.key[:12]}"
-    run_id, copy = tracking.log_export_run(title, tags, folder / REPORT_FILE, None if in_s3 else folder)
+    with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
+        folder = Path(scratch)
+        wanted = {name: digest for name, digest in record.files.items() if name == REPORT_FILE or not in_s3}
+        registry.store.download(record.prefix, folder, wanted)
+        run_id, artifacts = registry.tracking.log_export_run(
+            f"{record.name} {record.key[:12]}", tags, folder / REPORT_FILE, {} if in_s3 else {record.prefix: folder}
+        )
+    if _versions(registry, record):  # a racer got there while we copied
+        return
     description = f"Frozen from {tags[exports.SOURCE_TAG]}. Equivalence check: {tags[exports.VERDICT_TAG]}."
-    tracking.create_version(record.name, location if in_s3 else copy, run_id, tags, description)
+    source = location if in_s3 else f"{artifacts}/{record.prefix}"
+    registry.tracking.create_version(record.name, source, run_id, tags, description)

@@ -10,10 +10,11 @@ from pathlib import Path
 from coldchain_registry.bundle import SIGNATURE_FILE, Bundle, Checks, Manifest
 from coldchain_registry.digests import FileDigests, differences, folder_digests, json_digest
 from coldchain_registry.errors import UsageError, VerificationFailed
-from coldchain_registry.keys import SigningKey, TrustedKeys
+from coldchain_registry.keys import SigningKey, TrustedKeys, is_signed
 
 # MLflow adds this two-line note to whatever it downloads by a models:/ URI. Nothing reads it to run the model.
 MLFLOW_DOWNLOAD_NOTE = "registered_model_meta"
+_IN_TOTO = "application/vnd.in-toto+json"
 
 
 def sign_bundle(folder: Path, key: SigningKey) -> None:
@@ -37,7 +38,9 @@ def verify_bundle(folder: Path, trusted: TrustedKeys, *, allow_unsigned: bool = 
     found.pop(MLFLOW_DOWNLOAD_NOTE, None)
     signer = None
     if SIGNATURE_FILE in found:
-        signer = _verify_signature(folder.resolve(), found, trusted)
+        signer, signed = signed_files((folder / SIGNATURE_FILE).read_bytes(), trusted, folder)
+        if problems := differences(signed | {SIGNATURE_FILE: found[SIGNATURE_FILE]}, found):
+            raise VerificationFailed("\n  ".join([f"{folder} is not what was signed:", *problems]))
     bundle = Bundle.read(folder, json_digest(found), signer)
     if signer is None and not allow_unsigned:
         raise VerificationFailed(f"{folder} is not signed. Pass --allow-unsigned to check only its digests.")
@@ -56,44 +59,36 @@ def require_checked(folder: Path, files: FileDigests) -> None:
         raise VerificationFailed("\n  ".join([f"{folder} is not what passed the check:", *problems]))
 
 
-def _verify_signature(folder: Path, found: FileDigests, trusted: TrustedKeys) -> str:
-    from model_signing import hashing, verifying
+def signed_files(signature: bytes, trusted: TrustedKeys, where: object) -> tuple[str, FileDigests]:
+    """The trusted key that made a model signature, and the digests that it vouches for.
 
-    signature = folder / SIGNATURE_FILE
-    signer, signed = _claims(signature)
+    model-signing's verifier wants the files on disk and hashes them again. This lets a caller hash them once,
+    as they stream from the store.
+    """
+    try:
+        document = json.loads(signature)
+        envelope = document["dsseEnvelope"]
+        (proof,) = [base64.b64decode(item["sig"], validate=True) for item in envelope["signatures"]]
+        payload = base64.b64decode(envelope["payload"], validate=True)
+        signer = str(document["verificationMaterial"]["publicKey"]["hint"])
+        files = {item["name"]: item["digest"] for item in json.loads(payload)["predicate"]["resources"]}
+        kind = envelope["payloadType"]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise VerificationFailed(f"The {SIGNATURE_FILE} of {where} is not a signature made with a key.") from error
     if signer not in trusted:
         raise VerificationFailed(
-            f"{folder} is signed by key {signer[:16]}, which is not trusted.\n"
-            "  If you trust its owner, pass their public key with --key or put it in the trusted_keys folder."
+            f"{where} is signed by key {signer[:16]}, which is not trusted.\n"
+            "  If you trust its owner, put their public key in the trusted_keys folder, or pass it to verify --key."
         )
-    if problems := differences(signed, {name: found[name] for name in found if name != SIGNATURE_FILE}):
-        raise VerificationFailed("\n  ".join([f"{folder} is not what was signed:", *problems]))
-    files = hashing.Config().set_ignored_paths(paths=[signature, folder / MLFLOW_DOWNLOAD_NOTE], ignore_git_paths=False)
-    with _key_file(trusted[signer]) as public_key:
-        # A verifier keeps the last signature's ignore list, so each bundle gets a new one.
-        verifier = verifying.Config().use_elliptic_key_verifier(public_key=public_key).set_hashing_config(files)
-        try:
-            verifier.verify(folder, signature)
-        except Exception as error:  # model-signing raises whatever its parser or the cipher does
-            raise VerificationFailed(f"The signature of {folder} is not valid. {error}".strip()) from error
-    return signer
-
-
-def _claims(signature: Path) -> tuple[str, FileDigests]:
-    """The key and the files that a signature names. Nothing here is proven until the signature is verified."""
-    try:
-        document = json.loads(signature.read_bytes())
-        statement = json.loads(base64.b64decode(document["dsseEnvelope"]["payload"]))
-        files = {item["name"]: item["digest"] for item in statement["predicate"]["resources"]}
-        return str(document["verificationMaterial"]["publicKey"]["hint"]), files
-    except (ValueError, KeyError, TypeError) as error:
-        raise VerificationFailed(f"{signature} is not a model signature made with a key.") from error
+    if kind != _IN_TOTO or not is_signed(trusted[signer], _IN_TOTO, payload, proof):
+        raise VerificationFailed(f"The signature of {where} is not valid.")
+    return signer, files
 
 
 @contextmanager
 def _key_file(pem: bytes) -> Iterator[Path]:
-    """model-signing reads keys only from files. This one is private to the user and lives for one call."""
-    with tempfile.NamedTemporaryFile(suffix=".pem") as file:
+    """model-signing reads keys only from files. This one has no name, so not even a kill leaves it behind."""
+    with tempfile.TemporaryFile() as file:
         file.write(pem)
-        file.flush()
-        yield Path(file.name)
+        file.seek(0)
+        yield Path(f"/dev/fd/{file.fileno()}")

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from coldchain_registry.errors import UsageError
-from coldchain_registry.store.base import MissingObject, Store, StoredObject
+from coldchain_registry.store.base import MissingObject, Store, StoredObject, in_parallel, name_segment
 from coldchain_registry.store.folder import FolderStore
 
-__all__ = ["MissingObject", "Store", "StoredObject", "open_store"]
+__all__ = ["MissingObject", "Store", "StoredObject", "in_parallel", "name_segment", "open_store"]
 
 
 def open_store(location: str) -> Store:

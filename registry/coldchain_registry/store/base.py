@@ -2,17 +2,23 @@
 
 import hashlib
 import io
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
-from coldchain_registry.digests import FileDigests
+from coldchain_registry.digests import FileDigests, json_digest
 from coldchain_registry.errors import VerificationFailed
 
 CHUNK_BYTES = 1 << 20
+MAX_DOCUMENT_BYTES = 64 << 20
+_READERS = 8
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 class MissingObject(VerificationFailed):
@@ -24,6 +30,8 @@ class StoredObject:
     key: str
     size: int
     modified: datetime
+    upload: str | None = None
+    """Set for a multipart upload that was never finished, and so is no object yet."""
 
 
 def safe_relative(path: str) -> str:
@@ -31,6 +39,18 @@ def safe_relative(path: str) -> str:
     if "\\" in path or "\0" in path or any(part in ("", ".", "..") for part in path.split("/")):
         raise VerificationFailed(f"The path {path!r} could lead outside its folder.")
     return path
+
+
+def name_segment(name: str) -> str:
+    """A model's name as one part of a key: readable, and distinct and harmless whatever the name holds."""
+    readable = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+    return f"{readable}.{json_digest(name)[:16]}"
+
+
+def in_parallel(read: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """Several reads at a time, since each costs a round trip. After a failure no more are started."""
+    with ThreadPoolExecutor(_READERS) as pool:
+        return list(pool.map(read, items))
 
 
 class Store(ABC):
@@ -54,11 +74,28 @@ class Store(ABC):
     @abstractmethod
     def delete(self, key: str) -> None: ...
 
+    def unfinished(self) -> Sequence[StoredObject]:
+        """Uploads that take up room and that no listing shows."""
+        return ()
+
+    def discard(self, stored: StoredObject) -> None:
+        """Delete an object, or abort an unfinished upload."""
+        self.delete(stored.key)
+
     def read(self, key: str) -> bytes | None:
+        """A document, or None if there is none."""
+        content = bytearray()
         try:
-            return b"".join(self.chunks(key))
+            for chunk in self.chunks(key):
+                content += chunk
+                if len(content) > MAX_DOCUMENT_BYTES:
+                    raise VerificationFailed(f"{self.url(key)} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB.")
         except MissingObject:
             return None
+        return bytes(content)
+
+    def read_all(self, keys: Sequence[str]) -> Sequence[bytes | None]:
+        return in_parallel(self.read, keys)
 
     def digest(self, key: str) -> str:
         hasher = hashlib.sha256()

@@ -47,23 +47,26 @@ class FolderStore(Store):
             with (self.root / safe_relative(key)).open("rb") as stream:
                 while chunk := stream.read(CHUNK_BYTES):
                     yield chunk
-        except (FileNotFoundError, IsADirectoryError) as error:
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
             raise MissingObject(f"{self.url(key)} is missing from the store.") from error
         except OSError as error:
             raise Unavailable(f"Cannot read from the store {self.root}: {error.strerror}.") from error
 
     def list(self, prefix: str) -> Iterator[StoredObject]:
-        for folder, _, names in os.walk(self.root / safe_relative(prefix)):
-            for name in names:
+        for folder, folders, names in os.walk(self.root / safe_relative(prefix)):
+            # A link is listed as the object that it stands in for, so that an audit meets it.
+            for name in names + [name for name in folders if Path(folder, name).is_symlink()]:
                 path = Path(folder, name)
                 with suppress(FileNotFoundError):  # another process may be deleting its staging files
-                    status = path.stat()
+                    status = path.lstat()
                     modified = datetime.fromtimestamp(status.st_mtime, UTC)
                     yield StoredObject(path.relative_to(self.root).as_posix(), status.st_size, modified)
 
     def delete(self, key: str) -> None:
-        path = self.root / safe_relative(key)
-        path.unlink(missing_ok=True)
+        try:
+            (self.root / safe_relative(key)).unlink(missing_ok=True)
+        except OSError as error:
+            raise Unavailable(f"Cannot delete {self.url(key)}: {error.strerror}.") from error
         with suppress(OSError):  # stops at the first folder that still holds something
             for parent in Path(key).parents[:-2]:
                 (self.root / parent).rmdir()

@@ -1,8 +1,11 @@
 """A store in an S3 bucket. `If-None-Match` makes create-if-absent atomic."""
 
+import math
+import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from typing import BinaryIO
 
 import boto3
@@ -13,8 +16,16 @@ from coldchain_registry.errors import Unavailable, UsageError
 from coldchain_registry.store.base import CHUNK_BYTES, MissingObject, Store, StoredObject, safe_relative
 
 # A dead or silent server is reported within 30 seconds.
-_CLIENT = Config(connect_timeout=4, read_timeout=12, retries={"mode": "standard", "total_max_attempts": 2})
+_CLIENT = Config(
+    connect_timeout=4,
+    read_timeout=12,
+    retries={"mode": "standard", "total_max_attempts": 2},
+    request_checksum_calculation="when_required",  # servers differ on checksums, and we read every write back
+)
 _CONFLICT_TRIES = 6
+MULTIPART_BYTES = 64 << 20
+PART_BYTES = 16 << 20
+_MAX_PARTS = 10_000
 
 
 def _status(error: ClientError) -> int:
@@ -35,16 +46,21 @@ class S3Store(Store):
         return f"{self.location}/{key}"
 
     def create(self, key: str, content: BinaryIO) -> bool:
+        size = content.seek(0, os.SEEK_END)
         with self._translated(key):
             for attempt in range(_CONFLICT_TRIES):
                 content.seek(0)
                 try:
+                    if size > MULTIPART_BYTES:
+                        return self._create_in_parts(key, content, size)
                     self.client.put_object(**self._address(key), Body=content, IfNoneMatch="*")
                     return True
                 except ClientError as error:
                     if _status(error) == 412:
                         return False
-                    if _status(error) != 409:  # 409: another conditional write is under way
+                    # 409: another conditional write is under way. NoSuchUpload: our resent request found its upload
+                    # finished, which the next round sees.
+                    if _status(error) != 409 and error.response["Error"].get("Code") != "NoSuchUpload":
                         raise
                 time.sleep(0.1 * 2**attempt)
         raise Unavailable(f"{self.url(key)} is being written by others. Try again.")
@@ -63,6 +79,45 @@ class S3Store(Store):
     def delete(self, key: str) -> None:
         with self._translated(key):
             self.client.delete_object(**self._address(key))
+
+    def unfinished(self) -> Sequence[StoredObject]:
+        with self._translated(""):
+            pages = self.client.get_paginator("list_multipart_uploads").paginate(Bucket=self.bucket, Prefix=self.prefix)
+            # Without a starting time there is no telling that an upload is abandoned, so it counts as new.
+            return [
+                StoredObject(
+                    item["Key"].removeprefix(self.prefix), 0, item.get("Initiated", datetime.now(UTC)), item["UploadId"]
+                )
+                for page in pages
+                for item in page.get("Uploads", [])
+            ]
+
+    def discard(self, stored: StoredObject) -> None:
+        if stored.upload is None:
+            self.delete(stored.key)
+            return
+        with self._translated(stored.key):
+            self.client.abort_multipart_upload(**self._address(stored.key), UploadId=stored.upload)
+
+    def _create_in_parts(self, key: str, content: BinaryIO, size: int) -> bool:
+        """boto3's own multipart transfer cannot be made conditional."""
+        address = self._address(key)
+        first = self.client.list_objects_v2(Bucket=self.bucket, Prefix=address["Key"], MaxKeys=1).get("Contents", [])
+        if any(item["Key"] == address["Key"] for item in first):
+            return False
+        upload = address | {"UploadId": self.client.create_multipart_upload(**address)["UploadId"]}
+        part_bytes = max(PART_BYTES, math.ceil(size / _MAX_PARTS))
+        try:
+            parts = []
+            for number in range(1, math.ceil(size / part_bytes) + 1):
+                sent = self.client.upload_part(**upload, PartNumber=number, Body=content.read(part_bytes))
+                parts.append({"PartNumber": number, "ETag": sent["ETag"]})
+            self.client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}, IfNoneMatch="*")
+        except BaseException:
+            with suppress(ClientError, BotoCoreError):  # gc takes what this leaves
+                self.client.abort_multipart_upload(**upload)
+            raise
+        return True
 
     def _address(self, key: str) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": self.prefix + safe_relative(key)}

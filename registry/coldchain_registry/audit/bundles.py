@@ -1,0 +1,88 @@
+"""Auditing one export: its files and signature, its versions in MLflow, and its source."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from coldchain_registry import exports
+from coldchain_registry.audit.findings import Finding, Note, Remark
+from coldchain_registry.bundle import SIGNATURE_FILE, Checks, Contract, Manifest, SourceInfo
+from coldchain_registry.digests import FileDigests, differences, json_digest
+from coldchain_registry.errors import VerificationFailed
+from coldchain_registry.exports import ExportRecord
+from coldchain_registry.kept_sources import source_files
+from coldchain_registry.publish import version_tags
+from coldchain_registry.registry import Registry
+from coldchain_registry.stored_bundle import (
+    StoredBundle,
+    copy_differences,
+    read_signed,
+    registered_digests,
+    stored_digests,
+)
+
+if TYPE_CHECKING:
+    from coldchain_registry.tracking import Version
+
+_DOCUMENTS = (SIGNATURE_FILE, Manifest.file_name, Contract.file_name, Checks.file_name)
+
+
+def subject_of(record: ExportRecord, versions: Sequence["Version"]) -> str:
+    return versions[0].uri if versions else f"export {record.key[:16]} of {record.name}"
+
+
+def audit_bundle(
+    registry: Registry, record: ExportRecord, versions: Sequence["Version"]
+) -> tuple[StoredBundle | None, list[Remark]]:
+    """What was signed, if that can be told, and all that is wrong. `versions` are those that show this bundle."""
+    subject, found = subject_of(record, versions), stored_digests(registry.store, record.prefix)
+    remarks: list[Remark] = [
+        Finding(kind="signature" if line.startswith(SIGNATURE_FILE) else "file", subject=subject, detail=line)
+        for line in differences(record.files, found)
+    ]
+    bundle = None
+    if all(found.get(name) == record.files.get(name) for name in _DOCUMENTS):
+        try:
+            bundle = read_signed(registry, record)
+        except VerificationFailed as error:
+            remarks.append(Finding(kind="signature", subject=subject, detail=str(error)))
+    if not versions:
+        detail = "is committed, but MLflow has no version of it: that was deleted, or the attempt was cut short"
+        remarks.append(Note(kind="version", subject=subject, detail=detail))
+    for version in versions:
+        remarks += _version(registry, record, bundle, version)
+    for twin in versions[1:]:
+        detail = f"is a twin of version {versions[0].number}; `coldchain reconcile` removes it"
+        remarks.append(Note(kind="version", subject=twin.uri, detail=detail))
+    return bundle, remarks
+
+
+def _version(
+    registry: Registry, record: ExportRecord, bundle: StoredBundle | None, version: "Version"
+) -> Iterator[Remark]:
+    expected = version_tags(bundle) if bundle else {exports.KEY_TAG: record.key, exports.BUNDLE_TAG: record.digest}
+    for tag, value in expected.items():
+        if version.tags.get(tag) != value:
+            yield Finding(kind="version", subject=version.uri, detail=f"its tag {tag} was changed from {value}")
+    for line in copy_differences(registry, version, record):
+        yield Finding(kind="file", subject=version.uri, detail=f"in MLflow's copy, {line}")
+
+
+def audit_source(registry: Registry, source: SourceInfo, version: "Version | None") -> list[Remark]:
+    """Compare the store's copy of a source, and what MLflow hands out now, with what was exported."""
+    remarks: list[Remark] = []
+    files: FileDigests | None = None
+    try:
+        files = source_files(registry.store, source.digest)
+        kept = differences(files, stored_digests(registry.store, f"sources/{source.digest}"))
+    except VerificationFailed as error:
+        kept = [str(error)]
+    remarks += [Finding(kind="source", subject=source.uri, detail=f"in the store's copy, {line}") for line in kept]
+    if version is None or version.created_ms != source.created_ms:
+        return [*remarks, Note(kind="source", subject=source.uri, detail="was deleted from MLflow after its export")]
+    if not (now := registered_digests(registry, version)):
+        remarks.append(Note(kind="source", subject=source.uri, detail="has no files in MLflow any more"))
+    elif json_digest(now) != source.digest:
+        which = f": {', '.join(differences(files, now))}" if files else ""
+        detail = f"was overwritten in MLflow after its export{which}"
+        remarks.append(Finding(kind="source", subject=source.uri, detail=detail))
+    return remarks

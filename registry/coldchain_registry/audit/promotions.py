@@ -1,0 +1,50 @@
+"""Auditing one model's promotion log, and MLflow's aliases against it."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from coldchain_registry import exports
+from coldchain_registry.aliases import shown_length, truncation
+from coldchain_registry.audit.findings import Finding, Note, Remark
+from coldchain_registry.model_uri import ModelUri
+from coldchain_registry.promotion_log import Log
+
+if TYPE_CHECKING:
+    from coldchain_registry.tracking import Model, Version
+
+
+def audit_log(
+    log: Log, strays: Collection[str], model: "Model", kept_head: str | None, bundles: Collection[str]
+) -> Iterator[Remark]:
+    problems = [*log.problems, *(f"{key} was added, and is no entry." for key in strays)]
+    if problem := truncation(model, log):
+        problems.append(problem)
+    if kept_head and not log.holds(kept_head):
+        problems.append(f"The log does not hold the head that was kept, {kept_head}: it was cut short or rewritten.")
+    lost = {entry.holder.bundle: entry for entry in log.entries if entry.holder.bundle not in bundles}
+    for bundle, entry in lost.items():
+        problems.append(f"Entry {entry.sequence} names bundle {bundle[:16]}, of which the store has no record.")
+    for problem in problems:
+        yield Finding(kind="log", subject=f"log of {log.name}", detail=problem)
+
+
+def audit_aliases(log: Log, model: "Model", versions: Mapping[int, "Version"]) -> Iterator[Remark]:
+    latest, shown = log.latest(), shown_length(model)
+    for alias in sorted({*latest, *model.aliases}):
+        number, entry = model.aliases.get(alias), latest.get(alias)
+        bundle = (
+            (exports.shown_bundle(versions[number]) or "none" if number in versions else "none") if number else None
+        )
+        if entry and entry.holder.bundle == bundle:
+            continue
+        subject = str(ModelUri(log.name, alias=alias))
+        state = (
+            f"MLflow shows {f'version {number}' if number else 'no such alias'}, "
+            f"and the log says {f'version {entry.holder.version}' if entry else 'that it was never promoted'}"
+        )
+        unshown = [item.previous_holder for item in log.entries if item.alias == alias and item.sequence > shown]
+        if bundle in [holder.bundle if holder else None for holder in unshown]:
+            detail = f"a promotion is under way or was cut short: {state}. `coldchain reconcile` finishes it"
+            yield Note(kind="alias", subject=subject, detail=detail)
+        else:
+            yield Finding(kind="alias", subject=subject, detail=f"was moved by hand: {state}")

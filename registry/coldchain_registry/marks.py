@@ -1,0 +1,111 @@
+"""What became of a source version or a followed alias, noted in MLflow's tags so that planning needs only metadata.
+
+A mark grants nothing. Losing one costs a repeated attempt, which finds its own earlier result.
+"""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import AwareDatetime, ValidationError
+
+from coldchain_registry.bundle import Record
+from coldchain_registry.digests import json_digest
+from coldchain_registry.errors import CheckFailed, Refused
+from coldchain_registry.log_entry import SourceVersion
+
+if TYPE_CHECKING:
+    from coldchain_registry.tracking import Model, Tracking, Version
+
+STATE_TAG = "coldchain.state"
+PROBLEM_TAG = "coldchain.problem"
+"""On a source version, for people: why it has no export."""
+FOLLOW_TAG = "coldchain.follow"
+"""With `.ALIAS` added: on a source model, the mark; on its version, the same in words."""
+
+FIRST_WAIT = timedelta(minutes=1)
+LONGEST_WAIT = timedelta(hours=6)
+_MAX_REASON_LENGTH = 4000
+
+
+class _Mark(Record):
+    @classmethod
+    def _in(cls, tags: Mapping[str, str], tag: str) -> Self | None:
+        try:
+            return cls.model_validate_json(tags[tag]) if tag in tags else None
+        except ValidationError:
+            return None
+
+
+class ExportMark(_Mark):
+    version: str
+    """A digest of the version's identity, since copying a version in MLflow copies its tags."""
+    recipe: str
+    state: Literal["exported", "refused", "failing"]
+    key: str | None = None
+    tries: int = 0
+    not_before: AwareDatetime | None = None
+
+
+class FollowMark(_Mark):
+    """The last source version that was considered for an alias without being promoted to it."""
+
+    source: SourceVersion
+    after: str
+    """The digest of the alias's last log entry at the time. A newer entry voids the mark."""
+    state: Literal["held", "refused", "awaiting", "rejected"]
+    conditions: str
+    """A digest of what the gates depended on."""
+    round: int = 0
+    """Counts the times of asking, so that asking again is another request."""
+
+
+def export_mark(version: "Version") -> ExportMark | None:
+    mark = ExportMark._in(version.tags, STATE_TAG)
+    return mark if mark and mark.version == _identity(version) else None
+
+
+def mark_exported(tracking: "Tracking", version: "Version", recipe: str, key: str) -> None:
+    if PROBLEM_TAG in version.tags:
+        tracking.set_tag(version.name, version.number, PROBLEM_TAG, None)
+    _set(tracking, version, ExportMark(version=_identity(version), recipe=recipe, state="exported", key=key))
+
+
+def mark_failed(tracking: "Tracking", version: "Version", recipe: str | None, error: Exception) -> None:
+    """Note why an export failed. A refusal would recur; anything else is tried again, later each time.
+
+    With no `recipe` the attempt did not use the model's own, so it says nothing of what is pending.
+    """
+    tracking.set_tag(version.name, version.number, PROBLEM_TAG, str(error)[:_MAX_REASON_LENGTH])
+    earlier = export_mark(version)
+    earlier = earlier if earlier and earlier.recipe == recipe else None
+    if recipe is None or (earlier and earlier.state == "exported"):
+        return
+    mark = ExportMark(version=_identity(version), recipe=recipe, state="refused")
+    if not isinstance(error, Refused | CheckFailed):
+        tries = earlier.tries if earlier else 0
+        not_before = datetime.now(UTC) + min(FIRST_WAIT * 2 ** min(tries, 20), LONGEST_WAIT)
+        mark = mark.model_copy(update={"state": "failing", "tries": tries + 1, "not_before": not_before})
+    _set(tracking, version, mark)
+
+
+def follow_mark(source: "Model", alias: str, after: str) -> FollowMark | None:
+    mark = FollowMark._in(source.tags, f"{FOLLOW_TAG}.{alias}")
+    return mark if mark and mark.after == after else None
+
+
+def mark_follow(tracking: "Tracking", name: str, alias: str, mark: FollowMark, words: str) -> None:
+    describe_follow(tracking, name, mark.source.number, alias, words)
+    tracking.set_model_tag(name, f"{FOLLOW_TAG}.{alias}", mark.model_dump_json())
+
+
+def describe_follow(tracking: "Tracking", name: str, number: int, alias: str, words: str) -> None:
+    tracking.set_tag(name, number, f"{FOLLOW_TAG}.{alias}", words[:_MAX_REASON_LENGTH])
+
+
+def _identity(version: "Version") -> str:
+    return json_digest([version.name, version.number, version.created_ms])[:16]
+
+
+def _set(tracking: "Tracking", version: "Version", mark: ExportMark) -> None:
+    tracking.set_tag(version.name, version.number, STATE_TAG, mark.model_dump_json(exclude_defaults=True))

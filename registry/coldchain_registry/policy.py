@@ -1,0 +1,94 @@
+"""The policy part of a recipe: what to watch, and what an export must pass to hold an alias."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, FiniteFloat, NonNegativeInt, model_validator
+
+from coldchain_registry.options import Options
+
+MAX_ALIAS_LENGTH = 100
+
+
+def valid_alias(alias: str) -> str:
+    """MLflow's rule, applied first, since the log must never name an alias that MLflow cannot show."""
+    if not re.fullmatch(rf"[\w-]{{1,{MAX_ALIAS_LENGTH}}}", alias):
+        raise ValueError(f"{alias!r} is not an alias: use up to {MAX_ALIAS_LENGTH} letters, digits, _ and -")
+    if re.fullmatch(r"latest|v\d+", alias, re.IGNORECASE):
+        raise ValueError(f"MLflow reserves the alias {alias!r}")
+    return alias
+
+
+Alias = Annotated[str, AfterValidator(valid_alias)]
+Margin = Annotated[FiniteFloat, Field(ge=0)]
+
+
+class MetricBounds(Options):
+    min: FiniteFloat | None = None
+    max: FiniteFloat | None = None
+    max_drop: FiniteFloat | None = None
+    """How far below the holder's value it may be, in the metric's own unit. Below zero, it must improve."""
+    max_rise: FiniteFloat | None = None
+
+    @model_validator(mode="after")
+    def _can_fail_and_pass(self) -> Self:
+        if all(bound is None for _, bound in self):
+            raise ValueError("give at least one of min, max, max_drop and max_rise")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max")
+        return self
+
+
+class AliasPolicy(Options):
+    """The gates of one alias, and the source alias that it follows."""
+
+    follow: Alias | None = None
+    equivalence: bool = True
+    contract: bool = True
+    metrics: dict[str, MetricBounds] = {}
+    max_size_growth: Margin | None = None
+    """As a share of the holder's size: 0.1 allows a tenth more."""
+    requires_alias: Alias | None = None
+    approval: bool = False
+
+
+class Policy(Options):
+    watch: bool = False
+    """Export every new version."""
+    backfill: NonNegativeInt = 5
+    """How many of the versions from before the watch began to export too, counting from the newest.
+
+    It is also how many of the newest are exported again when the build recipe changes."""
+    aliases: dict[Alias, AliasPolicy] = {}
+
+    @model_validator(mode="after")
+    def _reachable(self) -> Self:
+        for alias in self.aliases:
+            path = [alias]
+            while required := self.gates(path[-1]).requires_alias:
+                if required in path:
+                    raise ValueError(f"no export could ever hold {' after '.join([*path, required])}")
+                path.append(required)
+        return self
+
+    def followers(self) -> list[tuple[str, str]]:
+        """Each alias that follows a source alias, with that one. An alias comes after those that it requires."""
+
+        def depth(alias: str) -> int:
+            required = self.gates(alias).requires_alias
+            return 1 + depth(required) if required else 0
+
+        return [(alias, follow) for alias in sorted(self.aliases, key=depth) if (follow := self.gates(alias).follow)]
+
+    def gates(self, alias: str) -> AliasPolicy:
+        return self.aliases.get(alias, AliasPolicy())
+
+
+@dataclass(frozen=True)
+class Watch:
+    """All that planning knows of a recipe."""
+
+    policy: Policy
+    build_text: str
+    """A digest of the build recipe as it was typed. The files that it names are not read."""

@@ -1,0 +1,134 @@
+"""The connection to MLflow, with its failures turned into ours, and what we read and write of its runs."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import mlflow
+import requests
+import sqlalchemy
+from botocore.exceptions import BotoCoreError, ClientError
+from mlflow.exceptions import MlflowException
+
+from coldchain_registry.bundle import Dataset, TrainingRun
+from coldchain_registry.errors import Unavailable, UsageError
+
+EXPORT_EXPERIMENT = "coldchain-exports"
+
+# With its defaults, MLflow takes four minutes to notice that the server is down.
+_PATIENCE = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "12",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
+_DATABASES = ("postgresql", "mysql", "mssql", "sqlite")
+_CALLER_FAULTS = ("INVALID_PARAMETER_VALUE", "PERMISSION_DENIED", "UNAUTHENTICATED", "RESOURCE_DOES_NOT_EXIST")
+
+
+def is_missing(error: MlflowException) -> bool:
+    return bool(error.error_code == "RESOURCE_DOES_NOT_EXIST")
+
+
+class Runs:
+    """One MLflow. `artifact_root` is where our own experiments keep files when no server decides that."""
+
+    def __init__(self, uri: str, artifact_root: Path | None = None) -> None:
+        for name, value in _PATIENCE.items():
+            os.environ.setdefault(name, value)
+        self.uri = uri
+        self.shown_uri = re.sub(r"//[^/]*@", "//", uri)
+        self.artifact_root = artifact_root
+        with self.translated():
+            if uri.startswith(_DATABASES):  # MLflow itself would retry a dead database for minutes
+                sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
+            self.client = mlflow.MlflowClient(tracking_uri=uri, registry_uri=uri)
+
+    @contextmanager
+    def translated(self) -> Iterator[None]:
+        try:
+            yield
+        except MlflowException as error:
+            reason = error.message.replace(self.uri, self.shown_uri)
+            if error.error_code in _CALLER_FAULTS:
+                raise UsageError(f"MLflow at {self.shown_uri} refused the request: {reason}") from error
+            raise Unavailable(f"MLflow at {self.shown_uri} is unavailable: {reason}") from error
+        except (sqlalchemy.exc.ArgumentError, ModuleNotFoundError) as error:
+            raise UsageError(f"Cannot open the MLflow database {self.shown_uri}: {error}") from error
+        except (sqlalchemy.exc.DBAPIError, requests.RequestException, BotoCoreError, ClientError) as error:
+            raise Unavailable(f"MLflow at {self.shown_uri} is unavailable: {error}") from error
+
+    def training_run(self, run_id: str | None, source: str = "") -> TrainingRun | None:
+        """A run, or the one that logged the model at `source`, if MLflow still has it."""
+        with self.translated():
+            try:
+                if not run_id and source.startswith("models:/m-"):
+                    run_id = self.client.get_logged_model(source.removeprefix("models:/")).source_run_id
+                if not run_id:
+                    return None
+                run = self.client.get_run(run_id)
+            except MlflowException as error:
+                if is_missing(error):
+                    return None
+                raise
+        datasets = [
+            Dataset(
+                name=used.dataset.name,
+                digest=used.dataset.digest,
+                source=used.dataset.source,
+                context=next((tag.value for tag in used.tags if tag.key == "mlflow.data.context"), None),
+            )
+            for used in (run.inputs.dataset_inputs if run.inputs else [])
+        ]
+        return TrainingRun(
+            run_id=run_id,
+            git_commit=run.data.tags.get("mlflow.source.git.commit"),
+            user=run.data.tags.get("mlflow.user"),
+            parameters=run.data.params,
+            metrics={name: value for name, value in run.data.metrics.items() if math.isfinite(value)},
+            datasets=datasets,
+        )
+
+    def experiment(self, name: str) -> str:
+        """The id of an experiment, which is created if need be."""
+        with self.translated():
+            if self.client.get_experiment_by_name(name) is None:
+                location = str(self.artifact_root / name) if self.artifact_root else None
+                with suppress(MlflowException):  # a racer may have created it; the next read tells
+                    self.client.create_experiment(name, artifact_location=location)
+            experiment = self.client.get_experiment_by_name(name)
+        if experiment is None:
+            raise Unavailable(f"MLflow at {self.shown_uri} did not create the experiment {name!r}.")
+        return str(experiment.experiment_id)
+
+    @contextmanager
+    def logging_to(self, experiment: str) -> Iterator[None]:
+        """Point `mlflow.start_run` and the rest of MLflow's global interface at an experiment here, for a while."""
+        wanted = {"MLFLOW_TRACKING_URI": self.uri, "MLFLOW_EXPERIMENT_ID": self.experiment(experiment)}
+        before = {name: os.environ.get(name) for name in wanted}
+        uri_before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+        mlflow.set_tracking_uri(self.uri)
+        os.environ.update(wanted)
+        try:
+            with self.translated():
+                yield
+        finally:
+            mlflow.set_tracking_uri(uri_before)  # type: ignore[arg-type]
+            for name, value in before.items():
+                os.environ.pop(name, None)
+                os.environ.update({} if value is None else {name: value})
+
+    def log_export_run(
+        self, title: str, tags: Mapping[str, str], report: Path, copies: Mapping[str, Path]
+    ) -> tuple[str, str]:
+        """Record an export as a run, with a copy of some folders. Returns its id and where its artifacts are."""
+        experiment = self.experiment(EXPORT_EXPERIMENT)
+        with self.translated():
+            run = self.client.create_run(experiment, tags=dict(tags), run_name=title).info
+            self.client.log_artifact(run.run_id, str(report))
+            for path, folder in copies.items():
+                self.client.log_artifacts(run.run_id, str(folder), path)
+            self.client.set_terminated(run.run_id)
+        return run.run_id, run.artifact_uri
