@@ -12,7 +12,7 @@ from coldchain_registry.digests import path_digest
 from coldchain_registry.errors import UsageError
 
 # A flag that may be repeated is singular, and its key is plural. Either spelling is accepted as a key.
-_FLAG_KEYS = {"tag": "tags", "input": "inputs", "output": "outputs", "pin": "pins", "target": "targets"}
+_FLAG_KEYS = {flag: f"{flag}s" for flag in ("tag", "input", "output", "pin", "target", "tolerance")}
 
 
 class Recipe(TargetOptions, CheckOptions, SourceOptions):
