@@ -59,7 +59,8 @@ def command(example: str) -> Callable[[Callable[..., Outcome]], Callable[..., No
             except ColdchainError as error:
                 typer.secho(str(error), fg="red", err=True)
                 if as_json:
-                    _print_json({"error": str(error), "kind": type(error).__name__, "status": error.exit_status})
+                    summary = {"error": str(error), "kind": type(error).__name__, "status": error.exit_status}
+                    _print_json(summary | error.details())
                 raise typer.Exit(error.exit_status) from error
             except KeyboardInterrupt:
                 typer.echo("Stopped. It is safe to run the command again.", err=True)
