@@ -6,10 +6,8 @@ so one digest in the ticket vouches for the whole folder and a retried stage nev
 
 import hashlib
 import json
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping
+from contextlib import suppress
 
 from coldchain import pipeline
 from coldchain.job import Work
@@ -17,9 +15,11 @@ from coldchain.recipe import Recipe
 from coldchain.services import Services
 from coldchain_registry.bundle import Record
 from coldchain_registry.digests import FileDigests, folder_digests
-from coldchain_registry.errors import VerificationFailed
+from coldchain_registry.errors import CheckFailed, ColdchainError, Refused, VerificationFailed
 from coldchain_registry.exports import read_record
 from coldchain_registry.kept_sources import fetch_source
+from coldchain_registry.leftovers import SOURCE_IN_USE
+from coldchain_registry.marks import Attempt
 from coldchain_registry.model_uri import ModelUri
 from coldchain_registry.publish import Export, register
 from coldchain_registry.store import Store
@@ -28,59 +28,64 @@ from coldchain_registry.store import Store
 class Ticket(Record):
     """What one stage tells the next. It is small, and holds nothing secret."""
 
-    attempt: str
+    id: str
+    attempt: Attempt
     key: str
-    source: str
     listing: str | None
     """The digest of the list of staged files, or None if the export is committed and there is nothing to build."""
 
     @property
     def prefix(self) -> str:
-        return f"staging/{self.attempt}"
+        return f"staging/{self.id}"
 
 
 def pull(
     services: Services, uri: str, override: Recipe | None = None, airflow: Mapping[str, str] | None = None
 ) -> Ticket:
-    with _work() as work:
-        job = pipeline.pull(services, work, ModelUri.parse(uri), override, airflow)
+    attempt = pipeline.attempt_at(services, ModelUri.parse(uri), override)
+    with attempt.marking_failure(lambda: services.tracking), pipeline.scratch_work() as work:
+        job = pipeline.pull(services, work, attempt.uri, override, airflow)
         assert job.key and job.invocation
-        ticket = Ticket(attempt=job.invocation.id, key=job.key, source=job.source.uri, listing=None)
-        return ticket if pipeline.is_committed(services, job) else _stage(services.store, work, ticket, {})
+        ticket = Ticket(id=job.invocation.id, attempt=attempt, key=job.key, listing=None)
+        if pipeline.is_committed(services, job):
+            return ticket
+        services.store.claim(f"{ticket.prefix}/{SOURCE_IN_USE}{job.source.digest}", b"")
+        return _stage(services.store, work, ticket, {})
 
 
 def build(services: Services, ticket: Ticket, stage: str) -> Ticket:
     """Run one of freeze, convert and check."""
     if ticket.listing is None:
         return ticket
-    with _work() as work:
+    with ticket.attempt.marking_failure(lambda: services.tracking), pipeline.scratch_work() as work:
         staged = _unstage(services.store, work, ticket)
         if stage == "freeze":
             fetch_source(services.store, work.job().source.digest, work.source)
-        pipeline.build(services, work, [stage])
+        try:
+            pipeline.build(services, work, [stage])
+        except (Refused, CheckFailed):
+            with suppress(ColdchainError):  # gc takes what this leaves
+                discard(services, ticket)
+            raise
         return _stage(services.store, work, ticket, staged)
 
 
 def publish(services: Services, ticket: Ticket) -> Export:
-    if record := read_record(services.store, ticket.key):  # an earlier try may have got as far as cleaning up
-        export = register(services.registry, record)
-    else:
-        with _work() as work:
+    with ticket.attempt.marking_failure(lambda: services.tracking), pipeline.scratch_work() as work:
+        if record := read_record(services.store, ticket.key):  # an earlier try may have got as far as cleaning up
+            export = register(services.registry, record)
+        else:
             _unstage(services.store, work, ticket)
             export = pipeline.publish(services, work)
-    discard(services, ticket)
+    ticket.attempt.succeeded(services.tracking, export.key)
+    with suppress(ColdchainError):
+        discard(services, ticket)
     return export
 
 
 def discard(services: Services, ticket: Ticket) -> None:
     """Delete an attempt's staged files, among which are the user's samples."""
     services.store.delete_below(ticket.prefix)
-
-
-@contextmanager
-def _work() -> Iterator[Work]:
-    with tempfile.TemporaryDirectory(prefix="coldchain-") as folder:
-        yield Work(Path(folder))
 
 
 def _stage(store: Store, work: Work, ticket: Ticket, staged: FileDigests) -> Ticket:

@@ -2,8 +2,10 @@
 
 import logging
 import shutil
+import tempfile
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -17,11 +19,38 @@ from coldchain_registry.bundle import SourceInfo
 from coldchain_registry.digests import folder_digests, json_digest
 from coldchain_registry.errors import Refused
 from coldchain_registry.kept_sources import keep_source
+from coldchain_registry.marks import Attempt
 from coldchain_registry.model_uri import EXPORT_SUFFIX, ModelUri
 from coldchain_registry.provenance import Invocation
 from coldchain_registry.publish import Export, commit, register
 
 log = logging.getLogger(__name__)
+
+
+def attempt_at(services: Services, uri: ModelUri, override: Recipe | None) -> Attempt:
+    """Resolve an alias, once."""
+    own_recipe = override is None or not override.model_fields_set
+    version = services.tracking.resolve(uri)
+    return Attempt.at(version, services.settings.watch(uri.name).build_text if own_recipe else None)
+
+
+def run(services: Services, attempt: Attempt, override: Recipe | None = None) -> Export:
+    """All five stages, in one work folder."""
+    with scratch_work() as work:
+        job = pull(services, work, attempt.uri, override)
+        if not is_committed(services, job):
+            build(services, work)
+            if json_digest(files := folder_digests(work.source)) == job.source.digest:
+                keep_source(services.store, work.source, files)  # again, since gc may have taken an older copy
+        export = publish(services, work)
+    attempt.succeeded(services.tracking, export.key)
+    return export
+
+
+@contextmanager
+def scratch_work() -> Iterator[Work]:
+    with tempfile.TemporaryDirectory(prefix="coldchain-") as folder:
+        yield Work(Path(folder))
 
 
 def pull(
@@ -31,7 +60,7 @@ def pull(
     override: Recipe | None = None,
     airflow: Mapping[str, str] | None = None,
 ) -> Job:
-    """Resolve `uri` once, download and keep the source, and describe the job with its export key."""
+    """Download and keep the source, and describe the job with its export key."""
     started = datetime.now(UTC)
     recipe = _copied_into(work, services.settings.recipe(uri.name, override))
     log.info("Pulling %s", uri)
@@ -52,9 +81,8 @@ def pull(
     )
     keep_source(services.store, work.source, files)
     record = recipe.record()
-    key = json_digest(
-        {"source": [source.name, source.version, source.digest], "recipe": record, "toolchain": toolchain(recipe)}
-    )
+    identity = [source.name, source.version, source.created_ms, source.digest]  # a recreated model reuses numbers
+    key = json_digest({"source": identity, "recipe": record, "toolchain": toolchain(recipe)})
     job = Job(
         source=source,
         source_path=work.source.relative_to(work.folder),

@@ -1,6 +1,8 @@
 """MLflow, the store and the keys that the settings name, with the embedded default for each that they do not."""
 
+import getpass
 import logging
+import os
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -84,6 +86,13 @@ class Services:
         except OSError as error:
             raise UsageError(f"Cannot create {self.home}: {error.strerror}. Set COLDCHAIN_HOME.") from error
         return self.home
+
+
+def current_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run as a number that has no name
+        return f"uid {os.getuid()}"
 
 
 def _read_key(file: Path) -> SigningKey:

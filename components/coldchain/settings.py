@@ -71,7 +71,8 @@ class Settings(BaseSettings):
 
     def machine(self) -> Machine:
         packages = self.tfjs_packages.resolve() if self.tfjs_packages else None
-        return Machine(failures=self.home.resolve() / "failures", tfjs_packages=packages)
+        failures = self.home.resolve() / "failures"
+        return Machine(failures=failures, tfjs_packages=packages, time_limit_seconds=self.time_limit_seconds)
 
 
 Config = Settings | Path | str | None

@@ -10,6 +10,10 @@ class ColdchainError(Exception):
 
     exit_status: ClassVar[int]
 
+    def details(self) -> dict[str, object]:
+        """What `--json` prints beside the message."""
+        return {}
+
 
 class UsageError(ColdchainError):
     """Wrong arguments or settings, or a name that does not exist."""
@@ -47,6 +51,11 @@ class Unavailable(ColdchainError):
 
 class OutOfResources(Unavailable):
     """A child process was killed for the time or the memory that it took."""
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether trying again soon may help. A model that ran out of time or memory would soon do so again."""
+    return isinstance(error, Unavailable) and not isinstance(error, OutOfResources)
 
 
 def suggestion(wrong: str, known: Iterable[str], count: int = 3) -> str:

@@ -3,7 +3,8 @@
 A mark grants nothing. Losing one costs a repeated attempt, which finds its own earlier result.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -11,8 +12,9 @@ from pydantic import AwareDatetime, ValidationError
 
 from coldchain_registry.bundle import Record
 from coldchain_registry.digests import json_digest
-from coldchain_registry.errors import CheckFailed, Refused
+from coldchain_registry.errors import CheckFailed, ColdchainError, Refused, UsageError, is_outage
 from coldchain_registry.log_entry import SourceVersion
+from coldchain_registry.model_uri import ModelUri
 
 if TYPE_CHECKING:
     from coldchain_registry.tracking import Model, Tracking, Version
@@ -65,28 +67,63 @@ def export_mark(version: "Version") -> ExportMark | None:
     return mark if mark and mark.version == _identity(version) else None
 
 
-def mark_exported(tracking: "Tracking", version: "Version", recipe: str, key: str) -> None:
-    if PROBLEM_TAG in version.tags:
-        tracking.set_tag(version.name, version.number, PROBLEM_TAG, None)
-    _set(tracking, version, ExportMark(version=_identity(version), recipe=recipe, state="exported", key=key))
+class Attempt(Record):
+    """One try at exporting a source version, and the way to mark how it ended."""
 
+    name: str
+    source: SourceVersion
+    recipe: str | None
+    """A digest of the model's build recipe. None if another was used, so that the result settles nothing."""
 
-def mark_failed(tracking: "Tracking", version: "Version", recipe: str | None, error: Exception) -> None:
-    """Note why an export failed. A refusal would recur; anything else is tried again, later each time.
+    @classmethod
+    def at(cls, version: "Version", recipe: str | None) -> Self:
+        return cls(name=version.name, source=SourceVersion.of(version), recipe=recipe)
 
-    With no `recipe` the attempt did not use the model's own, so it says nothing of what is pending.
-    """
-    tracking.set_tag(version.name, version.number, PROBLEM_TAG, str(error)[:_MAX_REASON_LENGTH])
-    earlier = export_mark(version)
-    earlier = earlier if earlier and earlier.recipe == recipe else None
-    if recipe is None or (earlier and earlier.state == "exported"):
-        return
-    mark = ExportMark(version=_identity(version), recipe=recipe, state="refused")
-    if not isinstance(error, Refused | CheckFailed):
-        tries = earlier.tries if earlier else 0
-        not_before = datetime.now(UTC) + min(FIRST_WAIT * 2 ** min(tries, 20), LONGEST_WAIT)
-        mark = mark.model_copy(update={"state": "failing", "tries": tries + 1, "not_before": not_before})
-    _set(tracking, version, mark)
+    @property
+    def uri(self) -> ModelUri:
+        return ModelUri(self.name, self.source.number)
+
+    def succeeded(self, tracking: "Tracking", key: str) -> None:
+        if (version := self._version(tracking)) is None:
+            return
+        if PROBLEM_TAG in version.tags:
+            tracking.set_tag(self.name, version.number, PROBLEM_TAG, None)
+        if self.recipe:
+            _set(
+                tracking, version, ExportMark(version=_identity(version), recipe=self.recipe, state="exported", key=key)
+            )
+
+    def failed(self, tracking: "Tracking", error: Exception) -> None:
+        """A refusal would recur. Anything else is tried again, later each time."""
+        if (version := self._version(tracking)) is None:
+            return
+        tracking.set_tag(self.name, version.number, PROBLEM_TAG, str(error)[:_MAX_REASON_LENGTH])
+        if self.recipe is None:
+            return
+        mark = ExportMark(version=_identity(version), recipe=self.recipe, state="refused")
+        if not isinstance(error, Refused | CheckFailed):
+            earlier = export_mark(version)
+            tries = earlier.tries if earlier and earlier.recipe == self.recipe else 0
+            not_before = datetime.now(UTC) + min(FIRST_WAIT * 2 ** min(tries, 20), LONGEST_WAIT)
+            mark = mark.model_copy(update={"state": "failing", "tries": tries + 1, "not_before": not_before})
+        _set(tracking, version, mark)
+
+    @contextmanager
+    def marking_failure(self, tracking: Callable[[], "Tracking"]) -> Iterator[None]:
+        """Mark any failure but an outage, which says nothing about the model."""
+        try:
+            yield
+        except Exception as error:
+            if not is_outage(error):
+                with suppress(ColdchainError):  # the first error is the one to report
+                    self.failed(tracking(), error)
+            raise
+
+    def _version(self, tracking: "Tracking") -> "Version | None":
+        with suppress(UsageError):  # it was deleted meanwhile
+            if SourceVersion.of(version := tracking.resolve(self.uri)) == self.source:
+                return version
+        return None
 
 
 def follow_mark(source: "Model", alias: str, after: str) -> FollowMark | None:

@@ -98,6 +98,9 @@ class GatesFailed(CheckFailed):
         super().__init__(promotion.refusal())
         self.promotion = promotion
 
+    def details(self) -> dict[str, object]:
+        return self.promotion.model_dump(mode="json")
+
 
 def promote(
     registry: Registry, version: "Version", move: Move, policy: AliasPolicy, signer: SigningKey | None

@@ -2,10 +2,14 @@
 
 import logging
 
+from coldchain.api.audit import audit
 from coldchain.api.export import export
+from coldchain.api.promote import promote
 from coldchain.services import Services
 from coldchain.settings import Config
+from coldchain_registry.audit import Audit
 from coldchain_registry.bundle import Record
+from coldchain_registry.promotion import Promotion
 from coldchain_registry.publish import Export
 
 log = logging.getLogger(__name__)
@@ -14,11 +18,13 @@ log = logging.getLogger(__name__)
 class Demo(Record):
     accuracy: float
     export: Export
+    promotion: Promotion
+    audit: Audit
     tracking_uri: str
 
 
 def demo(*, config: Config = None) -> Demo:
-    """Train a small CNN, register it as a new version of `digits`, and export that to `digits-frozen`."""
+    """Train a small CNN as a new version of `digits`, export it, promote it to `production`, and audit the result."""
     services = Services(config)
     _ = services.signing_key
     with services.tracking.logging_to("digits"):
@@ -26,5 +32,12 @@ def demo(*, config: Config = None) -> Demo:
         from coldchain.examples.digits import train
 
         uri, accuracy = train()
-    exported = export(uri, config=services.settings)
-    return Demo(accuracy=accuracy, export=exported, tracking_uri=services.tracking.shown_uri)
+    settings = services.settings
+    exported = export(uri, config=settings)
+    return Demo(
+        accuracy=accuracy,
+        export=exported,
+        promotion=promote(exported.name, exported.version, "production", reason="The demo", config=settings),
+        audit=audit(exported.name, config=settings),
+        tracking_uri=services.tracking.shown_uri,
+    )

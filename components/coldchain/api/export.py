@@ -1,10 +1,6 @@
 """`export`: all five stages on one machine."""
 
-import tempfile
-from pathlib import Path
-
 from coldchain import pipeline
-from coldchain.job import Work
 from coldchain.recipe import Recipe
 from coldchain.services import Services
 from coldchain.settings import Config
@@ -20,9 +16,4 @@ def export(model_uri: str, recipe: Recipe | None = None, *, config: Config = Non
     """
     uri, services = ModelUri.parse(model_uri), Services(config)
     _ = services.signing_key  # a missing key should show before the work, not after it
-    with tempfile.TemporaryDirectory(prefix="coldchain-") as folder:
-        work = Work(Path(folder))
-        job = pipeline.pull(services, work, uri, recipe)
-        if not pipeline.is_committed(services, job):
-            pipeline.build(services, work)
-        return pipeline.publish(services, work)
+    return pipeline.run(services, pipeline.attempt_at(services, uri, recipe), recipe)

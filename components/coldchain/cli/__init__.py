@@ -1,6 +1,7 @@
 """The command line: it parses, calls the API, and prints."""
 
-from coldchain.cli import building, custody, diagnosis, setup  # noqa: F401 - each registers its commands
+# Each of these registers its commands.
+from coldchain.cli import building, custody, diagnosis, promoting, setup, tracing, upkeep  # noqa: F401
 from coldchain.cli.app import app
 
 

@@ -6,20 +6,30 @@ from pathlib import Path
 import coldchain
 from coldchain.cli.app import Outcome, command
 from coldchain.cli.summaries import export_rows, rows
+from coldchain.cli.upkeep import audit_verdict
+from coldchain_registry.errors import VerificationFailed
 
 
 @command("coldchain demo")
 def demo(config: Path | None) -> Outcome:
-    """Train a digit classifier and take it through every stage."""
+    """Train a digit classifier and export, promote and audit it."""
     result = coldchain.demo(config=config)
-    export = result.export
-    summary = rows(f"Published {export.uri}", [("accuracy", f"{result.accuracy:.1%} held out"), *export_rows(export)])
+    export, promotion = result.export, result.promotion
+    production = f"models:/{export.name}@{promotion.alias}"
+    pairs: list[tuple[str, object]] = [
+        ("accuracy", f"{result.accuracy:.1%} held out"),
+        *export_rows(export),
+        ("promoted", f"to {promotion.alias}, past the gates {', '.join(gate.gate for gate in promotion.gates)}"),
+        ("audit", audit_verdict(result.audit)),
+    ]
     commands = [
-        f"coldchain pull {export.uri} -o digits-bundle",
-        "coldchain verify digits-bundle",
+        f"coldchain pull {production} -o digits-bundle",
+        f"coldchain lineage {production}",
+        f"coldchain history {export.name}",
         f"mlflow ui --backend-store-uri {shlex.quote(result.tracking_uri)}",
     ]
-    return Outcome(result, "\n  ".join([f"{summary}\n\nTry next:", *commands]))
+    shown = "\n  ".join([f"{rows(f'Published {export.uri}', pairs)}\n\nTry next:", *commands])
+    return Outcome(result, shown, 0 if result.audit.ok else VerificationFailed.exit_status)
 
 
 @command("coldchain init")

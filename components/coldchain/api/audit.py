@@ -1,0 +1,25 @@
+"""`audit`: is everything still as it was published?"""
+
+from collections.abc import Mapping
+from contextlib import closing
+from functools import partial
+
+from coldchain.isolation import Child
+from coldchain.replay import replay_bundle
+from coldchain.services import Services
+from coldchain.settings import Config
+from coldchain_registry.audit import Audit, run_audit
+
+
+def audit(
+    name: str | None = None, *, replay: bool = False, heads: Mapping[str, str] | None = None, config: Config = None
+) -> Audit:
+    """Hash again every bundle and source of the exported model `name`, or of all, and check logs and aliases.
+
+    Findings are returned and not raised: look at `ok`. `heads` are the `heads` of an earlier audit, kept somewhere
+    else, which show if a log was cut short. `replay` also runs each variant on its stored probes, in a child process.
+    """
+    services = Services(config)
+    with closing(Child()) as child:  # it starts only if there is something to replay
+        replayer = partial(replay_bundle, services.settings, child) if replay else None
+        return run_audit(services.registry, name, heads or {}, replayer)

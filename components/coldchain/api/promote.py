@@ -1,0 +1,43 @@
+"""`promote`: give an export an alias, if it passes the gates."""
+
+import logging
+from collections.abc import Mapping
+
+from coldchain.services import Services, current_user
+from coldchain.settings import Config
+from coldchain_registry import promotion
+from coldchain_registry.model_uri import EXPORT_SUFFIX, ModelUri
+from coldchain_registry.promotion import GatesFailed, Move, Promotion
+
+log = logging.getLogger(__name__)
+
+
+def promote(
+    name: str,
+    version: int,
+    alias: str,
+    *,
+    reason: str = "",
+    waive: Mapping[str, str] | None = None,
+    approved_by: str | None = None,
+    by: str | None = None,
+    dry_run: bool = False,
+    operation: str | None = None,
+    config: Config = None,
+) -> Promotion:
+    """Verify version `version` of the exported model `name`, run the gates of `alias`, log the move, then make it.
+
+    `waive` maps gates to the reasons for passing over them. `by` is who the log names; by default, the user.
+    `operation` is an id that is the same on every try, so that a late retry cannot repeat the move.
+    Raises `CheckFailed`, whose `promotion` has every verdict, if a gate fails. A dry run returns them instead.
+    """
+    move = Move(alias, current_user() if by is None else by, reason, approved_by, waive or {}, operation)
+    services = Services(config)
+    policy = services.settings.watch(name.removesuffix(EXPORT_SUFFIX)).policy.gates(alias)
+    signer = None if dry_run else services.signing_key
+    candidate = services.tracking.resolve(ModelUri(name, version))
+    log.info("Verifying %s and running the gates", candidate.uri)
+    result = promotion.promote(services.registry, candidate, move, policy, signer)
+    if result.outcome == "refused" and not dry_run:
+        raise GatesFailed(result)
+    return result

@@ -1,0 +1,69 @@
+"""`reconcile`: one pass of what the registry-triggered DAG does."""
+
+import logging
+
+from coldchain import pipeline
+from coldchain.isolation import ChildRaised
+from coldchain.reconciling import Failure, Reconciler
+from coldchain.services import Services, current_user
+from coldchain.settings import Config
+from coldchain_registry.bundle import Record
+from coldchain_registry.errors import CheckFailed, UsageError
+from coldchain_registry.following import StepResult
+from coldchain_registry.planning import Waiting
+from coldchain_registry.publish import Export
+
+log = logging.getLogger(__name__)
+
+
+class Reconciliation(Record):
+    watched: list[str]
+    exports: list[Export]
+    promotions: list[StepResult]
+    repairs: list[str]
+    failures: list[Failure]
+    """What went wrong in this pass."""
+    waiting: list[Waiting]
+    """What an earlier pass found refused, rejected, failing or in need of approval, and this one left alone."""
+
+    @property
+    def status(self) -> int:
+        """The command's exit status: the highest of its failures', a failed gate among them."""
+        gates = [CheckFailed.exit_status for result in self.promotions if result.state == "refused"]
+        return max([0, *gates, *(failure.status for failure in self.failures)])
+
+
+def reconcile(*, retry: bool = False, backfill: int | None = None, config: Config = None) -> Reconciliation:
+    """Export what the recipes watch, follow source aliases through the gates, and set MLflow's aliases from the log.
+
+    `retry` tries again what was refused or rejected. `backfill` replaces each policy's number of old versions to
+    export. One model's failure does not stop the others: it is listed in the result, and not raised.
+    """
+    if backfill is not None and backfill < 0:
+        raise UsageError("backfill is a number of versions, and cannot be negative.")
+    services = Services(config)
+    _ = services.signing_key  # a missing key should show before the work, not after it
+    reconciler = Reconciler(services, retry, backfill)
+    log.info("Reading the registry")
+    repairs = reconciler.repair()
+    reconciler.begin_watches()
+    exports = []
+    for attempt in reconciler.attempts():
+        try:
+            with reconciler.apart(str(attempt.uri)), attempt.marking_failure(lambda: services.tracking):
+                exports.append(pipeline.run(services, attempt))
+        except ChildRaised as bug:  # one that this model brings out need not touch the next
+            reconciler.failures.append(Failure(subject=str(attempt.uri), error=str(bug), status=1))
+    by = f"reconcile, run by {current_user()}"
+    promotions = [result for name in reconciler.models for result in reconciler.follow(name, by)]
+    reconciler.retry = False
+    told = {failure.subject for failure in reconciler.failures} | {result.subject for result in promotions}
+    waiting = [item for plan in reconciler.plans().values() for item in plan.waiting if item.subject not in told]
+    return Reconciliation(
+        watched=reconciler.models,
+        exports=exports,
+        promotions=promotions,
+        repairs=repairs,
+        failures=reconciler.failures,
+        waiting=waiting,
+    )

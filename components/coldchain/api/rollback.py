@@ -1,0 +1,24 @@
+"""`rollback`: give an alias back to its previous holder."""
+
+from coldchain.services import Services, current_user
+from coldchain.settings import Config
+from coldchain_registry.promotion import Move, Promotion, roll_back
+
+
+def rollback(
+    name: str,
+    alias: str,
+    *,
+    reason: str = "",
+    by: str | None = None,
+    operation: str | None = None,
+    config: Config = None,
+) -> Promotion:
+    """Return `alias` of the exported model `name` to the holder before this one. A second call goes further back.
+
+    That holder's signature and files are verified, and no other gate runs. `by` and `operation` are as for `promote`.
+    """
+    move = Move(alias, current_user() if by is None else by, reason, operation=operation)
+    services = Services(config)
+    signer = services.signing_key
+    return roll_back(services.registry, name, move, signer)
