@@ -7,6 +7,7 @@ import importlib
 import json
 import logging
 import os
+import queue
 import re
 import signal
 import subprocess
@@ -14,8 +15,8 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
 from typing import IO, Any
 
 from coldchain_registry import errors
@@ -25,8 +26,10 @@ log = logging.getLogger(__name__)
 _KEPT = re.compile(
     r"PATH|HOME|USER|LANG|TZ|TMPDIR|VIRTUAL_ENV|LD_LIBRARY_PATH|DYLD_LIBRARY_PATH|DO_NOT_TRACK|SSL_CERT_(FILE|DIR)"
     r"|NODE_EXTRA_CA_CERTS|(LC|XDG|TF|KERAS|OMP|KMP|MKL|ONEDNN|OPENBLAS|CUDA)_\w+|PYTHON\w*"
+    r"|(?i:NPM_CONFIG_(REGISTRY|CACHE|CAFILE|USERCONFIG|OFFLINE)|(HTTPS?|NO)_PROXY)"
 )
 _SECRET = re.compile(r"TOKEN|SECRET|PASSWORD|CREDENTIAL|_KEY")
+_LOGIN = re.compile(r"://[^/]*@|^[^/]*:[^/]*@")
 
 
 class ChildCrashed(errors.Refused):
@@ -38,48 +41,80 @@ class ChildRaised(RuntimeError):
 
 
 def child_environment() -> dict[str, str]:
-    kept = {name: value for name, value in os.environ.items() if _KEPT.fullmatch(name) and not _SECRET.search(name)}
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if _KEPT.fullmatch(name) and not _SECRET.search(name) and not _LOGIN.search(value)
+    }
     return {"TF_CPP_MIN_LOG_LEVEL": "3", **kept, "KERAS_BACKEND": "tensorflow"}
 
 
-def run_isolated(function: Callable[..., Any], *arguments: Any, what: str, seconds: float) -> Any:
-    """Call a module-level `function` in a child. Its arguments and result are JSON, and its log records are ours."""
-    request = {"module": function.__module__, "name": function.__name__, "arguments": arguments}
-    verbose = log.isEnabledFor(logging.DEBUG)
-    timed_out = threading.Event()
-    with (
-        tempfile.TemporaryFile() as noise,
-        subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=None if verbose else noise,
-            env=child_environment(),
-            start_new_session=True,
-        ) as child,
-    ):
-        assert child.stdin and child.stdout
+class Child:
+    """A process that takes one call after another. It starts with the first, and anew after a call that killed it."""
+
+    def __init__(self, environment: Mapping[str, str] | None = None, without: Sequence[str] = ()) -> None:
+        """`without` names packages that the child is to do without, though they are installed."""
+        self._environment, self._without = environment or {}, without
+        self._running: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
+        self._stack = ExitStack()
+
+    def call(self, function: Callable[..., Any], *arguments: Any, what: str, seconds: float) -> Any:
+        """Call a module-level `function`. Its arguments and result are JSON, and its log records are ours."""
+        request = {"module": function.__module__, "name": function.__name__, "arguments": arguments}
+        line = json.dumps(request).encode() + b"\n"
+        process, noise = self._running = self._running or self._start()
+        assert process.stdin and process.stdout
+        timed_out = threading.Event()
 
         def expire() -> None:
             timed_out.set()
-            _kill(child.pid)
+            _kill(process.pid)
 
         timer = threading.Timer(seconds, expire)
         timer.start()
         try:
-            child.stdin.write(json.dumps(request).encode() + b"\n")
-            child.stdin.flush()
-            outcome = _relay(child.stdout)
-            status = 0 if outcome else child.wait()
+            with suppress(BrokenPipeError):  # it died between calls, which the next lines report
+                process.stdin.write(line)
+                process.stdin.flush()
+            if (outcome := _relay(process.stdout)) is None:
+                status = process.wait()
+                noise.seek(max(0, noise.seek(0, os.SEEK_END) - 400))
+                raise _death(
+                    what, status, seconds if timed_out.is_set() else None, noise.read().decode(errors="replace")
+                )
+        except BaseException:
+            self.close()
+            raise
         finally:
             timer.cancel()
-            _kill(child.pid)
-        if outcome is None:
-            noise.seek(max(0, noise.seek(0, os.SEEK_END) - 400))
-            raise _death(what, status, seconds if timed_out.is_set() else None, noise.read().decode(errors="replace"))
-    if "error" not in outcome:
-        return outcome["result"]
-    raise getattr(errors, outcome["error"], ChildRaised)(outcome["message"])
+        if "error" not in outcome:
+            return outcome["result"]
+        raise getattr(errors, outcome["error"], ChildRaised)(outcome["message"])
+
+    def close(self) -> None:
+        self._running = None
+        with suppress(BrokenPipeError):
+            self._stack.close()
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+        noise = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, *self._without],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if log.isEnabledFor(logging.DEBUG) else noise,
+            env={**child_environment(), **self._environment},
+            start_new_session=True,
+        )
+        self._stack.enter_context(process)
+        self._stack.callback(_kill, process.pid)
+        return process, noise
+
+
+def run_isolated(function: Callable[..., Any], *arguments: Any, what: str, seconds: float) -> Any:
+    """Make one call in a child of its own."""
+    with closing(Child()) as child:
+        return child.call(function, *arguments, what=what, seconds=seconds)
 
 
 def _relay(events: IO[bytes]) -> dict[str, Any] | None:
@@ -111,13 +146,17 @@ def _serve() -> None:
     """The child's side."""
     events = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints must not get among the events
-    request = json.loads(sys.stdin.readline())
+    commands = os.fdopen(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # and nothing that it starts may read our requests
+    sys.modules.update(dict.fromkeys(sys.argv[1:]))  # type: ignore[arg-type]
+    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
 
-    def die_with_parent() -> None:
-        os.read(0, 1)  # returns when the parent's end of the pipe closes, however the parent ended
+    def listen() -> None:
+        for line in commands:  # ends when the parent's end of the pipe closes, however the parent ended
+            requests.put(line)
         _kill(os.getpid())
 
-    threading.Thread(target=die_with_parent, daemon=True).start()
+    threading.Thread(target=listen, daemon=True).start()
 
     class Forward(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
@@ -128,18 +167,21 @@ def _serve() -> None:
     ours = logging.getLogger("coldchain")
     ours.handlers, ours.propagate = [Forward()], False
     ours.setLevel(logging.DEBUG)
+    while True:
+        events.write(json.dumps(_answer(json.loads(requests.get()))) + "\n")
+
+
+def _answer(request: dict[str, Any]) -> dict[str, Any]:
     try:
         function = getattr(importlib.import_module(request["module"]), request["name"])
-        outcome = {"result": function(*request["arguments"])}
+        return {"result": function(*request["arguments"])}
     except errors.ColdchainError as error:
         kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
-        outcome = {"error": kind.__name__, "message": str(error)}
+        return {"error": kind.__name__, "message": str(error)}
     except MemoryError:
-        outcome = {"error": "OutOfResources", "message": "The build ran out of memory. Give the worker more."}
+        return {"error": "OutOfResources", "message": "The build ran out of memory. Give the worker more."}
     except Exception:
-        outcome = {"error": "ChildRaised", "message": traceback.format_exc()}
-    events.write(json.dumps(outcome) + "\n")
-    os._exit(0)  # unloading TensorFlow takes seconds, and there is nothing to save
+        return {"error": "ChildRaised", "message": traceback.format_exc()}
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 from coldchain.recipe import Recipe
+from coldchain.targets.requirements import installed_versions
 from coldchain_registry.bundle import Record, SourceInfo
 from coldchain_registry.provenance import Invocation
 
@@ -19,6 +20,8 @@ class Machine(Record):
     """Where the input that a check failed on is kept."""
     tfjs_packages: Path | None = None
     """A folder whose node_modules holds TF.js, for workers that cannot install it."""
+    time_limit_seconds: float = 3600
+    """For a whole build. One converter or runtime gets half, so that a build can outlast one that hangs."""
 
 
 class Job(Record):
@@ -65,4 +68,7 @@ class Work:
 def toolchain(recipe: Recipe) -> dict[str, str]:
     """The versions of what builds a bundle, found without importing any of it."""
     python = ".".join(platform.python_version_tuple()[:2])
-    return {"python": python} | {name: metadata.version(name) for name in _CORE_PACKAGES}
+    versions = {"python": python} | {name: metadata.version(name) for name in _CORE_PACKAGES}
+    for target in recipe.wanted_targets():
+        versions |= installed_versions(target)
+    return versions

@@ -1,7 +1,14 @@
-"""Lets MLflow serve the bundle that this file is copied into. It needs no Coldchain, and verifies nothing."""
+"""Lets MLflow serve the bundle that this file is copied into. It needs no Coldchain, and verifies nothing.
 
+Coldchain checks and times the ONNX, LiteRT and OpenVINO variants through these same functions.
+"""
+
+import importlib
 import json
+import os
 import shutil
+import sys
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,33 +16,135 @@ from typing import Any
 import numpy as np
 
 Arrays = dict[str, Any]
+Contract = dict[str, Any]
+Runner = Callable[[Arrays], Arrays]
 
 if __name__.startswith("coldchain_loader"):
     # Importing this file wrote a cache beside it, which the bundle's signature does not cover.
     shutil.rmtree(Path(__file__).with_name("__pycache__"), ignore_errors=True)
 
 
-def _graphdef(file: Path, contract: dict[str, Any]) -> Callable[[Arrays], Arrays]:
+def open_graphdef(file: Path, contract: Contract, threads: int = 0) -> Runner:
     import tensorflow as tf
 
+    config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=threads)
     with tf.Graph().as_default():
         tf.import_graph_def(tf.compat.v1.GraphDef.FromString(file.read_bytes()), name="")
-        session = tf.compat.v1.Session()
+        session = tf.compat.v1.Session(config=config)
     fetches = {name: spec["tensor"] for name, spec in contract["outputs"].items()}
     return lambda feed: session.run(fetches, {contract["inputs"][name]["tensor"]: feed[name] for name in feed})
 
 
-_RUNTIMES = {"graphdef": _graphdef}
+def import_onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return importlib.import_module("onnxruntime")
+
+
+def open_onnx(file: Path, contract: Contract, threads: int = 0) -> Runner:
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
+    outputs = list(contract["outputs"])
+    decoded = np.vectorize(lambda item: item.decode() if isinstance(item, bytes) else item, otypes=[object])
+
+    def run(feed: Arrays) -> Arrays:
+        given = {name: decoded(value) if value.dtype == object else value for name, value in feed.items()}
+        return dict(zip(outputs, session.run(outputs, given), strict=True))
+
+    return _keeping_types(run, contract)
+
+
+def open_litert(file: Path, contract: Contract, threads: int = 0) -> Runner:
+    interpreter = importlib.import_module("ai_edge_litert.interpreter").Interpreter(
+        str(file), num_threads=threads or None
+    )
+    inputs, outputs = litert_ends(interpreter)
+    shapes: dict[str, tuple[int, ...]] = {}
+    lock = threading.Lock()
+
+    def run(feed: Arrays) -> Arrays:
+        with lock:
+            if (wanted := {name: value.shape for name, value in feed.items()}) != shapes:
+                shapes.clear()
+                for name, shape in wanted.items():
+                    interpreter.resize_tensor_input(inputs[name]["index"], shape)
+                interpreter.allocate_tensors()
+                shapes.update(wanted)
+            for name, value in feed.items():
+                interpreter.set_tensor(inputs[name]["index"], value)
+            interpreter.invoke()
+            return {name: interpreter.get_tensor(outputs[name]["index"]) for name in contract["outputs"]}
+
+    return _keeping_types(run, contract)
+
+
+def litert_ends(interpreter: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The details of each input and output, under the keys of the model's signature if it has exactly one."""
+    if len(interpreter.get_signature_list()) == 1:
+        signature = interpreter.get_signature_runner()
+        return signature.get_input_details(), signature.get_output_details()
+    inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
+    return {item["name"]: item for item in inputs}, {item["name"]: item for item in outputs}
+
+
+def import_openvino() -> Any:
+    """Importing OpenVINO reports to its makers, unless its telemetry package seems to be missing."""
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    return importlib.import_module("openvino")
+
+
+def open_openvino(file: Path, contract: Contract, threads: int = 0) -> Runner:
+    # Left to itself, OpenVINO computes in bfloat16 on processors that have it.
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    model = import_openvino().Core().compile_model(str(file), "CPU", settings | {"ENABLE_CPU_PINNING": False})
+    request, lock = model.create_infer_request(), threading.Lock()
+    outputs = {name: model.output(name) for name in contract["outputs"]}
+
+    def run(feed: Arrays) -> Arrays:
+        with lock:
+            results = request.infer(feed)
+        return {name: results[port] for name, port in outputs.items()}
+
+    return _keeping_types(run, contract)
+
+
+def _keeping_types(run: Runner, contract: Contract) -> Runner:
+    """Outside TensorFlow, bfloat16 crosses the ends as float32, and text comes back in several forms."""
+    types = {spec["dtype"] for side in ("inputs", "outputs") for spec in contract[side].values()}
+    if not types & {"bfloat16", "string"}:
+        return run
+    encoded = np.vectorize(lambda item: item.encode() if isinstance(item, str) else bytes(item), otypes=[object])
+
+    def restored(value: Any, dtype: str) -> Any:
+        return encoded(value) if dtype == "string" else value.astype(_numpy_type(dtype), copy=False)
+
+    def converted(feed: Arrays) -> Arrays:
+        results = run({name: x.astype("float32") if x.dtype.name == "bfloat16" else x for name, x in feed.items()})
+        return {name: restored(value, contract["outputs"][name]["dtype"]) for name, value in results.items()}
+
+    return converted
+
+
+def _numpy_type(dtype: str) -> Any:
+    if dtype == "bfloat16":
+        return importlib.import_module("ml_dtypes").bfloat16
+    return object if dtype == "string" else dtype
+
+
+RUNTIMES = {"graphdef": open_graphdef, "onnx": open_onnx, "litert": open_litert, "openvino": open_openvino}
 
 
 class FrozenModel:
     def __init__(self, folder: Path, variant: str) -> None:
         self.contract = json.loads((folder / "signature.json").read_bytes())
-        variants = json.loads((folder / "manifest.json").read_bytes())["variants"]
-        servable = [name for name in variants if variants[name]["target"] in _RUNTIMES]
+        manifest = json.loads((folder / "manifest.json").read_bytes())
+        variants = manifest["variants"]
+        variant = manifest["fastest"] if variant == "fastest" else variant
+        servable = [name for name in variants if variants[name]["target"] in RUNTIMES]
         if variant not in servable:
             raise ValueError(f"This model can serve the variants {servable}, not {variant!r}.")
-        self.run = _RUNTIMES[variants[variant]["target"]](folder / variants[variant]["file"], self.contract)
+        self.run = RUNTIMES[variants[variant]["target"]](folder / variants[variant]["file"], self.contract)
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Arrays:
         """Take named arrays, a DataFrame, or a lone input's array; return the named outputs."""
@@ -45,12 +154,11 @@ class FrozenModel:
             data = dict.fromkeys(inputs, data)
         elif not named or not set(inputs) <= set(data):
             raise ValueError(f"This model takes the named inputs {list(inputs)}.")
-        feed = {
-            name: np.asarray(data[name], dtype=object if spec["dtype"] == "string" else spec["dtype"])
-            for name, spec in inputs.items()
-        }
+        feed = {name: np.asarray(data[name], dtype=_numpy_type(spec["dtype"])) for name, spec in inputs.items()}
         return {name: np.asarray(value) for name, value in self.run(feed).items()}
 
 
 def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> FrozenModel:
-    return FrozenModel(Path(path), (model_config or {}).get("variant", "graphdef"))
+    """`mlflow models serve` passes no settings, so the environment can name the variant too."""
+    variant = os.environ.get("COLDCHAIN_VARIANT") or (model_config or {}).get("variant", "graphdef")
+    return FrozenModel(Path(path), variant)

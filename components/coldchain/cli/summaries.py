@@ -22,12 +22,22 @@ def contract_rows(contract: "Contract") -> list[tuple[str, object]]:
 def bundle_summary(title: str, bundle: "Bundle") -> str:
     pairs = [("source", bundle.manifest.source.uri), *contract_rows(bundle.contract)]
     for name, variant in bundle.manifest.variants.items():
-        check = bundle.checks.variants[name]
-        error = max((output.scaled_error or 0 for output in check.outputs.values()), default=0)
-        pairs.append((name, f"{check.verdict}, error {error:.1e} of scale, {decimal(variant.size_bytes)}"))
+        pairs.append((name, _variant_row(bundle, name)))
+        pairs += [("", note) for note in variant.notes]
+    pairs += [(name, f"left out: {reason.splitlines()[0]}") for name, reason in bundle.manifest.skipped.items()]
+    if timing := bundle.manifest.variants[bundle.manifest.fastest].timing:
+        threads = f"{timing.threads} thread{'s' * (timing.threads > 1)}"
+        pairs.append(("fastest", f"{bundle.manifest.fastest}, at batch {timing.batch_size} on {threads}"))
     if bundle.signed_by:
         pairs.append(("signed by", bundle.signed_by[:16]))
     return rows(title, pairs)
+
+
+def _variant_row(bundle: "Bundle", name: str) -> str:
+    variant, check = bundle.manifest.variants[name], bundle.checks.variants[name]
+    error = max((output.scaled_error or 0 for output in check.outputs.values()), default=0)
+    speed = f", {variant.timing.p50_ms:.3g} ms" if variant.timing else ""
+    return f"{check.verdict}, error {error:.1e} of scale, {decimal(variant.size_bytes)}{speed}"
 
 
 def export_rows(export: "Export") -> list[tuple[str, object]]:

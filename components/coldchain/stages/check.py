@@ -1,30 +1,95 @@
-"""Check: load each variant's written bytes in its own runtime, and compare with the source's outputs."""
+"""Check: load each variant's written bytes in its own runtime, compare with the source's outputs, and time them."""
 
 import logging
+import shutil
+from pathlib import Path
+from typing import Any
 
+from coldchain.checks.accuracy import check_accuracy
 from coldchain.checks.judge import worst
+from coldchain.checks.timing import by_speed, hardware, time_variants
 from coldchain.checks.variants import check_variant, require_pass, variant_digests
 from coldchain.job import Machine, Work
+from coldchain.recipe import Recipe
+from coldchain.recipe.targets import AUTO
 from coldchain.report import write_report
-from coldchain_registry.bundle import Checks, Manifest
+from coldchain.targets.fixed_shapes import fitting_probes
+from coldchain.targets.worker import in_worker, shared_worker
+from coldchain_registry.bundle import Checks, Contract, Manifest, Timing, Variant, VariantCheck
+from coldchain_registry.errors import CheckFailed, ColdchainError
 
 log = logging.getLogger(__name__)
 
 
 def check(work: Work, machine: Machine) -> None:
-    manifest, earlier = Manifest.read(work.bundle), Checks.read(work.bundle)
-    variants = {}
-    for name, variant in manifest.variants.items():
-        # The freeze stage has already loaded and judged the graph, if these are still the same bytes.
-        result = earlier.variants.get(name)
-        if result is None or result.files != variant_digests(work.bundle, name):
-            log.info("Checking %s", name)
-            result = check_variant(work.bundle, name, variant, work.reference, machine)
-        require_pass(name, result)
-        variants[name] = result
-    verdict = worst(result.verdict for result in variants.values())
-    earlier.model_copy(update={"verdict": verdict, "variants": variants}).write(work.bundle)
-    for name, output in variants["graphdef"].outputs.items():
+    recipe, manifest, earlier = work.job().recipe, Manifest.read(work.bundle), Checks.read(work.bundle)
+    results: dict[str, VariantCheck] = {}
+    skipped = dict(manifest.skipped)
+    with shared_worker():
+        for name, variant in manifest.variants.items():
+            try:
+                if variant.target in skipped:
+                    raise CheckFailed(f"The {variant.target} variant that it was made from was left out.")
+                results[name] = _passed(work, name, variant, earlier.variants.get(name), machine)
+            except ColdchainError as error:
+                if name == "graphdef" or name in recipe.targets:
+                    raise
+                shutil.rmtree(work.bundle / name)
+                skipped[name] = str(error)
+        kept = {name: manifest.variants[name] for name in results}
+        manifest = manifest.model_copy(update={"variants": kept, "skipped": skipped})
+        manifest.write(work.bundle)
+        if AUTO in recipe.targets or any(variant.target not in ("graphdef", "tfjs") for variant in kept.values()):
+            _timed(work, manifest, recipe, machine).write(work.bundle)
+    verdict = worst(result.verdict for name, result in results.items() if kept[name].precision == "float32")
+    earlier.model_copy(update={"verdict": verdict, "variants": results}).write(work.bundle)
+    for name, output in results["graphdef"].outputs.items():
         if output.verdict == "inconclusive":
             log.warning('The check of output "%s" is inconclusive: %s.', name, output.reason)
+    for name, reason in skipped.items():
+        log.warning("Left out %s: %s", name, reason)
     write_report(work.bundle)
+
+
+def _passed(work: Work, name: str, variant: Variant, earlier: VariantCheck | None, machine: Machine) -> VariantCheck:
+    # The freeze stage has already loaded and judged the graph, if these are still the same bytes.
+    result = earlier
+    if result is None or result.files != variant_digests(work.bundle, name):
+        log.info("Checking %s", name)
+        arguments = (str(work.folder.absolute()), name, machine.model_dump(mode="json"))
+        result = VariantCheck(**in_worker(_judge, *arguments, what=f"The {name} variant's runtime", machine=machine))
+    if variant.precision == "float32":
+        require_pass(name, result)
+    elif result.verdict == "fail":
+        failed = [f'output "{end}": {item.reason}' for end, item in result.outputs.items() if item.verdict == "fail"]
+        raise CheckFailed(f"{'; '.join(failed)}.")
+    return result
+
+
+def _judge(folder: str, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """The worker's side of checking a variant."""
+    work, machine = Work(Path(folder)), Machine(**settings)
+    variant = Manifest.read(work.bundle).variants[name]
+    if variant.precision != "float32":
+        budget = work.job().recipe.accuracy_budget
+        return check_accuracy(work.bundle, name, variant, work.reference, machine, budget).model_dump()
+    with fitting_probes(work.reference, Contract.read(work.bundle), variant) as probes:
+        return check_variant(work.bundle, name, variant, probes, machine).model_dump()
+
+
+def _timed(work: Work, manifest: Manifest, recipe: Recipe, machine: Machine) -> Manifest:
+    log.info("Timing %s", ", ".join(manifest.variants))
+    arguments = (str(work.folder.absolute()), recipe.batch_size, recipe.threads, machine.model_dump(mode="json"))
+    timings = in_worker(_time, *arguments, what="Timing the variants", machine=machine)
+    variants = {
+        name: variant.model_copy(update={"timing": Timing(**timings[name]) if name in timings else None})
+        for name, variant in manifest.variants.items()
+    }
+    return manifest.model_copy(update={"variants": variants, "fastest": by_speed(variants)[0], "hardware": hardware()})
+
+
+def _time(folder: str, batch_size: int, threads: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """The worker's side of timing."""
+    work = Work(Path(folder))
+    timings = time_variants(work.bundle, work.reference, batch_size, threads, Machine(**settings))
+    return {name: timing.model_dump() for name, timing in timings.items()}

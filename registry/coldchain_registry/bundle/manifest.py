@@ -49,6 +49,8 @@ class PassRecord(Record):
 
 
 class Timing(Record):
+    """One call on the hardware that the manifest names. `per_second` counts rows."""
+
     batch_size: int
     threads: int
     p50_ms: float
@@ -66,6 +68,8 @@ class Variant(Record):
     size_bytes: int
     notes: list[str] = []
     """Where this variant differs from the contract."""
+    input_shapes: dict[str, tuple[int | None, ...]] = {}
+    """The shapes that this variant takes, for the inputs where it takes fewer than the contract allows."""
     timing: Timing | None = None
 
 

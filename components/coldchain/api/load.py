@@ -1,0 +1,124 @@
+"""`load`: a verified bundle as a function from named arrays to named arrays."""
+
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from coldchain.api.pull import pull
+from coldchain.api.verify import verify
+from coldchain.arrays import Array, Arrays, as_array, numpy_dtype
+from coldchain.checks.timing import by_speed
+from coldchain.job import Machine
+from coldchain.settings import Config, load_settings
+from coldchain.targets import find_target, missing
+from coldchain_registry.bundle import Bundle, TensorSpec
+from coldchain_registry.errors import MissingExtra, UsageError, suggestion
+
+
+class Model:
+    """One variant of a bundle, ready to call: `model(image=pixels)["scores"]`."""
+
+    def __init__(self, bundle: Bundle, variant: str, machine: Machine, threads: int) -> None:
+        self.manifest, self.contract, self.variant = bundle.manifest, bundle.contract, variant
+        chosen = bundle.manifest.variants[variant]
+        self._inputs = {
+            name: spec.model_copy(update={"shape": chosen.input_shapes.get(name, spec.shape)})
+            for name, spec in bundle.contract.inputs.items()
+        }
+        self._stack = ExitStack()
+        loading = find_target(chosen.target).load(bundle.folder / chosen.file, bundle.contract, machine, threads)
+        self._run = self._stack.enter_context(loading)
+
+    def __call__(self, inputs: Any = None, /, **named: Any) -> Arrays:
+        """Take the inputs as keywords or in a dict, or a lone input as it is. Returns every output by name."""
+        if isinstance(inputs, Mapping):
+            named = {**inputs, **named}
+        elif inputs is not None:
+            if named or len(self._inputs) != 1:
+                raise UsageError(f"The model takes its inputs by name: {', '.join(self._inputs)}.")
+            named = dict.fromkeys(self._inputs, inputs)
+        if named.keys() != self._inputs.keys():
+            raise UsageError(f"The model takes {sorted(self._inputs)}, and was given {sorted(named)}.")
+        return self._run({name: _fitted(name, named[name], spec) for name, spec in self._inputs.items()})
+
+    def close(self) -> None:
+        """Free the runtime now, and not when the model is collected."""
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<{self.variant} variant of {self.manifest.source.uri}>"
+
+
+def load(
+    model: str | Path,
+    variant: str | None = None,
+    *,
+    threads: int = 0,
+    key: str | Path | None = None,
+    allow_unsigned: bool = False,
+    config: Config = None,
+) -> Model:
+    """Verify and load an export, such as `models:/digits-frozen@production`, or a bundle's folder.
+
+    Without `variant`, it is the fastest full-precision one whose runtime is installed. Only graphdef imports
+    TensorFlow. Zero `threads` leaves the number to the runtime. `key` and `allow_unsigned` are those of `verify`.
+    Raises `VerificationFailed` unless a trusted key signed exactly these files.
+    """
+    settings = load_settings(config)
+    machine = settings.machine()
+    with ExitStack() as stack:
+        if str(model).startswith("models:"):
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="coldchain-"))
+            bundle = pull(str(model), Path(scratch, "bundle"), config=settings)
+            if key:
+                verify(bundle.folder, key=key, config=settings)
+        else:
+            bundle = verify(Path(model).expanduser(), key=key, allow_unsigned=allow_unsigned, config=settings)
+        loaded = Model(bundle, _choose(bundle, variant), machine, threads)
+        loaded._stack.enter_context(stack.pop_all())  # a runtime may map the downloaded files, or read them again
+        return loaded
+
+
+def _choose(bundle: Bundle, wanted: str | None) -> str:
+    variants = bundle.manifest.variants
+    if wanted is not None and wanted not in variants:
+        skipped = bundle.manifest.skipped.get(wanted)
+        why = f" It was left out: {skipped}" if skipped else suggestion(wanted, variants)
+        raise UsageError(f"The bundle has no variant {wanted!r}.{why}")
+    reasons = {
+        name: missing(variants[name].target, to_write=False)
+        for name in (by_speed(variants) if wanted is None else [wanted])
+    }
+    for name, reason in reasons.items():
+        if reason is None:
+            return name
+    raise MissingExtra(next(iter(reasons.values())))
+
+
+def _fitted(name: str, given: Any, spec: TensorSpec) -> Array:
+    """Runtimes differ in what they make of a wrong input, and some compute on without a word."""
+    try:
+        value = as_array(given)
+        fitted = value.astype(numpy_dtype(spec.dtype), order="C", copy=False)
+    except (ValueError, TypeError) as error:
+        raise UsageError(f'Input "{name}" must be {spec.describe()}: {error}') from error
+    shape = value.shape if spec.shape is None else spec.shape
+    right_shape = len(shape) == value.ndim and all(
+        size in (None, found) for size, found in zip(shape, value.shape, strict=True)
+    )
+    right_values = (value.dtype == object) == (spec.dtype == "string") and (
+        fitted is value or "float" in spec.dtype or np.array_equal(fitted, value)
+    )
+    if not (right_shape and right_values):
+        raise UsageError(f'Input "{name}" must be {spec.describe()}, and is {value.dtype.name}{list(value.shape)}.')
+    return fitted

@@ -1,0 +1,45 @@
+"""The first steps of every target, and the way that each runs its own."""
+
+from coldchain.graph.model import Graph
+from coldchain.passes.lowering.batch_norm import plain_batch_norm
+from coldchain.passes.lowering.branches_for_case import branches_for_case
+from coldchain.passes.lowering.formulas import formulas_for
+from coldchain.passes.lowering.functional_flow import functional_flow
+from coldchain.passes.lowering.signatures import infer_signatures
+from coldchain.passes.lowering.tensor_arrays import lists_for_arrays
+from coldchain.passes.optimize import OPTIMIZATIONS, Pass, run_passes
+
+_NO_TARGET_HAS = formulas_for(
+    "BlockLSTM", "BlockLSTMV2", "CheckNumerics", "Inv", "MulNoNan", "PlaceholderWithDefault", "Select", "Xlog1py"
+)
+
+
+def prepare(graph: Graph) -> Graph:
+    """A copy of `graph` with functional control flow, TensorLists for TensorArrays, and no control inputs."""
+    graph = graph.copy()
+    rewired = bool(graph.functions) or any(node.after or node.op.endswith("Merge") for node in graph.main)
+    functional_flow(graph)
+    lists_for_arrays(graph)
+    graph.prune()
+    if rewired:
+        _tidy(graph)
+    lower(graph, branches_for_case, _NO_TARGET_HAS, plain_batch_norm)
+    return graph
+
+
+def lower(graph: Graph, *passes: Pass) -> None:
+    """Run each pass in turn until it finds no more work, and optimize what it leaves."""
+    for rewrite in passes:
+        while rewrite(graph):
+            graph.prune()
+            _tidy(graph)
+        graph.prune()
+
+
+def _tidy(graph: Graph) -> None:
+    for _ in range(2 if graph.functions else 1):  # constants that move into a function tell more of its shapes
+        infer_signatures(graph)
+        run_passes(graph, OPTIMIZATIONS)
+        for node in graph.nodes():
+            node.after = []
+        graph.prune()

@@ -1,0 +1,84 @@
+"""Non-max suppression in the one form that every runtime computes as TensorFlow does.
+
+That is V4, or V5 for soft suppression, padded to its maximum and then cut to the valid count. LiteRT pads the other
+forms without a word. One box that can never be chosen is added, since some kernels fail on none.
+"""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from coldchain.graph.model import Graph
+from coldchain.graph.node import Node
+from coldchain.passes.lowering.editing import apply_rules, sizes_of
+
+_LOWEST = float(np.finfo(np.float32).min)
+_DONE = "padded_suppression"
+
+
+def padded_suppression(graph: Graph) -> bool:
+    """For LiteRT and TF.js. Both drop a box whose overlap equals the limit, so the limit is raised by a hair."""
+    ops = ("NonMaxSuppression", *(f"NonMaxSuppressionV{version}" for version in (2, 3, 4, 5)))
+    return apply_rules(graph, dict.fromkeys(ops, _suppress))
+
+
+def split_combined_suppression(graph: Graph) -> bool:
+    """Write CombinedNonMaxSuppression as one suppression for each class, in a loop over the batch."""
+    return apply_rules(graph, {"CombinedNonMaxSuppression": _combined})
+
+
+def _suppress(node: Node, boxes: Any, scores: Any, count: Any, *limits: Any) -> Any:
+    if _DONE in node.name.rpartition("/")[2]:
+        return None
+    overlap = limits[0] if limits else tf.constant(node.attr("iou_threshold"))
+    operands = {
+        "boxes": tf.pad(boxes, [[0, 1], [0, 0]]),
+        "scores": tf.concat([scores, [_LOWEST]], 0),
+        "max_output_size": count,
+        "iou_threshold": tf.minimum(overlap * (1 + 2.0**-23) + 1e-30, 1.0),
+        "score_threshold": tf.maximum(limits[1], _LOWEST) if limits[1:] else tf.constant(_LOWEST),
+        "pad_to_max_output_size": True,
+        "name": _DONE,
+    }
+    if node.op == "NonMaxSuppressionV5":
+        *chosen, valid = tf.raw_ops.NonMaxSuppressionV5(soft_nms_sigma=limits[2], **operands)
+    else:
+        *chosen, valid = tf.raw_ops.NonMaxSuppressionV4(**operands)
+    if not node.attr("pad_to_max_output_size"):
+        chosen = [tf.slice(values, [0], [valid]) for values in chosen]
+    return [*chosen, valid][: len(node.outputs())]
+
+
+def _combined(node: Node, boxes: Any, scores: Any, per_class: Any, total: Any, overlap: Any, least: Any) -> Any:
+    if scores.shape.rank != 3 or boxes.shape.rank != 4 or None in (scores.shape[2], boxes.shape[2]):
+        return None
+    classes = scores.shape[2]
+    kept = tf.minimum(total, per_class * classes) if node.attr("pad_per_class") else total
+
+    def one_image(image: tuple[Any, Any]) -> tuple[Any, ...]:
+        found_boxes, found_scores = [], []
+        for number in range(classes):
+            # A last row that is never chosen stands for "nothing", so that every size here is fixed.
+            candidates = tf.pad(image[0][:, number if boxes.shape[2] > 1 else 0], [[0, 1], [0, 0]])
+            ranking = tf.concat([image[1][:, number], [_LOWEST]], 0)
+            chosen, valid = tf.raw_ops.NonMaxSuppressionV4(
+                boxes=candidates,
+                scores=ranking,
+                max_output_size=per_class,
+                iou_threshold=overlap,
+                score_threshold=tf.maximum(least, _LOWEST),
+                pad_to_max_output_size=True,
+            )
+            chosen = tf.where(tf.range(per_class) < valid, chosen, sizes_of(ranking)[0] - 1)
+            found_boxes.append(tf.gather(candidates, chosen))
+            found_scores.append(tf.gather(ranking, chosen))
+        best, order = tf.math.top_k(tf.concat([*found_scores, tf.fill([kept], _LOWEST)], 0), kept)
+        real = best > _LOWEST
+        corners = tf.gather(tf.concat([*found_boxes, tf.zeros([kept, 4])], 0), order)
+        if node.attr("clip_boxes"):
+            corners = tf.minimum(tf.maximum(corners, 0.0), 1.0)
+        labels = tf.where(real, tf.cast(order // per_class, tf.float32), 0.0)
+        return corners, tf.where(real, best, 0.0), labels, tf.reduce_sum(tf.cast(real, tf.int32))
+
+    return tf.map_fn(one_image, (boxes, scores), fn_output_signature=(tf.float32,) * 3 + (tf.int32,))

@@ -1,0 +1,71 @@
+"""Write out a loop turn by turn, if constants decide how many turns it takes and the result is not too large."""
+
+from collections.abc import Sequence
+
+from coldchain.arrays import Array
+from coldchain.graph.calls import WHILE_OPS
+from coldchain.graph.evaluate import evaluate
+from coldchain.graph.graphdef import is_stateful
+from coldchain.graph.model import Body, Graph
+from coldchain.graph.node import Node, Tensor
+from coldchain.passes.lowering.editing import inline
+
+MAX_NODES = 6000
+
+
+def unroll_loops(graph: Graph) -> bool:
+    changed = False
+    for body in graph.bodies():
+        for node in body:
+            if node.op in WHILE_OPS and (turns := _turns(graph, body, node)) is not None:
+                step, values = graph.functions[node.attr("body")], node.inputs
+                constants: dict[str, str] = {}
+                for turn in range(turns):
+                    values = inline(graph, body, step, values, f"{node.name}/{turn}", graph.functions, constants)
+                body.redirect({Tensor(node.name, port): value for port, value in enumerate(values)})
+                changed = True
+        if changed:  # the other bodies may be gone by now; the next round finds those that are not
+            break
+    return changed
+
+
+def _turns(graph: Graph, body: Body, node: Node) -> int | None:
+    step, condition = graph.functions[node.attr("body")], graph.functions[node.attr("cond")]
+    deciding = _arguments(condition, condition.outputs)
+    while more := _arguments(step, [step.outputs[i] for i in deciding]) - deciding:
+        deciding |= more
+    values = {i: value for i in sorted(deciding) if (value := body.constant(node.inputs[i])) is not None}
+    if len(values) < len(deciding) or any(inner.functions() for inner in step):
+        return None
+    room = MAX_NODES - len(body.nodes)
+    for turn in range(room // sum(inner.op not in ("Const", "Placeholder") for inner in step) + 1):
+        if (going := _run(graph, condition, values, condition.outputs)) is None or going[0].size != 1:
+            return None
+        if not going[0]:
+            return turn
+        if (results := _run(graph, step, values, [step.outputs[i] for i in values])) is None:
+            return None
+        values = dict(zip(values, results, strict=True))
+    return None
+
+
+def _arguments(function: Body, outputs: Sequence[str]) -> set[int]:
+    needed = function.ancestors(outputs)
+    return {i for i, name in enumerate(function.inputs) if name in needed}
+
+
+def _run(graph: Graph, function: Body, arguments: dict[int, Array], outputs: Sequence[str]) -> list[Array] | None:
+    known = {function.inputs[i]: [value] for i, value in arguments.items()}
+    needed = function.ancestors(outputs)
+    for node in function.in_order():
+        if node.name in needed and node.name not in known:
+            inputs = [known[tensor.node][tensor.port] for tensor in node.inputs]
+            if node.value is not None or node.op == "Identity":
+                known[node.name] = inputs if node.value is None else [node.value]
+            elif node.functions() or "TensorList" in node.op or is_stateful(node, graph):
+                return None
+            elif results := evaluate(node, inputs):
+                known[node.name] = results
+            else:
+                return None
+    return [known[name][0] for name in outputs]

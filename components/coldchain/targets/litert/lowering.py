@@ -1,0 +1,39 @@
+"""What a graph goes through on its way to the LiteRT converter."""
+
+from pathlib import Path
+
+import tensorflow as tf
+
+from coldchain.graph.model import Graph
+from coldchain.job import Machine
+from coldchain.passes.lowering.channels_last import channels_last
+from coldchain.passes.lowering.dense_lists import dense_lists
+from coldchain.passes.lowering.einsum import matmul_for_einsum
+from coldchain.passes.lowering.float_types import compute_in_float32
+from coldchain.passes.lowering.formulas import formulas_for
+from coldchain.passes.lowering.prepare import lower, prepare
+from coldchain.passes.lowering.static_lists import static_lists
+from coldchain.passes.lowering.suppression import padded_suppression, split_combined_suppression
+from coldchain.passes.lowering.unroll_loops import unroll_loops
+from coldchain.targets.converting import run_converter
+from coldchain.targets.litert.converter import convert_graph
+
+_FORMULAS = formulas_for("DivNoNan", "EnsureShape", "L2Loss", "Rint", "Softsign", "Xdivy", "Xlogy")
+
+
+def write_litert(
+    graph: Graph,
+    file: Path,
+    machine: Machine,
+    *,
+    tf_ops: bool = False,
+    precision: str = "float32",
+    calibration: Path | None = None,
+) -> list[str]:
+    graph = prepare(graph)
+    notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64], kept_at_ends=[tf.float16, tf.float64])
+    lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression, _FORMULAS)
+    lower(graph, unroll_loops, static_lists, dense_lists)
+    options = (tf_ops, precision, calibration and str(calibration.absolute()))
+    run_converter(convert_graph, graph, file, *options, runtime="LiteRT", machine=machine)
+    return notes

@@ -1,0 +1,114 @@
+"""The worker's side of writing ONNX: tf2onnx, then the contract's names, then a trial load."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from coldchain.targets.failure import Failure, failure
+from coldchain_registry.bundle import Contract
+from coldchain_registry.pyfunc_loader import import_onnxruntime, open_onnx
+
+OPSET = 18
+MARKER_OP = "PyFuncStateless"
+"""Stands in a lowered graph for an ONNX op that TensorFlow has no word for. Its token names the op."""
+
+
+def convert_graph(graph_file: str, ends: dict[str, Any], file: str) -> Failure | None:
+    import_onnxruntime()
+    import onnx
+
+    contract = Contract(**ends)
+    try:
+        model = _converted(Path(graph_file), contract)
+        if lacking := {node.op_type for node in all_nodes(model.graph) if not onnx.defs.has(node.op_type, node.domain)}:
+            return Failure(lacking=sorted(lacking), message=f"it has no {' or '.join(sorted(lacking))}.")
+        _name_ends(model.graph, contract)
+        onnx.save(model, file)
+        del model
+        open_onnx(Path(file), ends, threads=1)
+    except Exception as error:  # tf2onnx and ONNX Runtime raise all kinds
+        return failure(error)
+    return None
+
+
+def all_graphs(graph: Any) -> Iterator[Any]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from all_graphs(attribute.g)
+
+
+def all_nodes(graph: Any) -> Iterator[Any]:
+    return (node for inner in all_graphs(graph) for node in inner.node)
+
+
+def _converted(graph_file: Path, contract: Contract) -> Any:
+    import tensorflow as tf
+    from tf2onnx import optimizer, tfonnx
+
+    with tf.Graph().as_default() as imported:
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(graph_file.read_bytes()), name="")
+        graph = tfonnx.process_tf_graph(
+            imported,
+            continue_on_error=True,
+            opset=OPSET,
+            input_names=[spec.tensor for spec in contract.inputs.values()],
+            output_names=[spec.tensor for spec in contract.outputs.values()],
+            custom_op_handlers={MARKER_OP: (_marked_op, []), "SelectV2": (_where, [])},
+        )
+        model = optimizer.optimize_graph(graph).make_model("", graph_name="model")
+    del model.opset_import[1:]
+    return model
+
+
+def _marked_op(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    wanted = json.loads(node.get_attr_value("token"))
+    node.type = wanted["op"]
+    node.attr.clear()
+    for key, value in wanted["attributes"].items():
+        node.set_attr(key, value)
+
+
+def _where(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """tf2onnx multiplies by the mask instead, which makes NaN of an infinity on the side that is not taken."""
+    from onnx import TensorProto
+
+    node.type = "Where"
+    dtype = graph.get_dtype(node.output[0])
+    if dtype in (TensorProto.BOOL, TensorProto.INT8, TensorProto.INT16, TensorProto.UINT16):  # Where has no kernel
+        for tensor in set(node.input[1:]):
+            wide = graph.make_node("Cast", [tensor], attr={"to": TensorProto.INT32}).output[0]
+            graph.replace_inputs(node, [node.input[0], *(wide if item == tensor else item for item in node.input[1:])])
+        narrow = graph.insert_new_node_on_output("Cast", node.output[0], f"{name}/narrow", to=dtype)
+        graph.copy_shape(node.output[0], narrow.output[0])
+        graph.set_dtype(narrow.output[0], dtype)
+        graph.set_dtype(node.output[0], TensorProto.INT32)
+
+
+def _name_ends(graph: Any, contract: Contract) -> None:
+    """Give the ends the contract's names and shapes, and put back any input that nothing reads."""
+    from onnx import helper
+
+    specs = contract.inputs | contract.outputs
+    names = {name: f"{name}/inner" for name in specs} | {spec.tensor: name for name, spec in specs.items()}
+    for inner in all_graphs(graph):
+        for item in (*inner.input, *inner.output, *inner.initializer, *inner.value_info):
+            item.name = names.get(item.name, item.name)
+        for node in inner.node:
+            node.input[:] = [names.get(name, name) for name in node.input]
+            node.output[:] = [names.get(name, name) for name in node.output]
+    for ends, wanted in ((graph.input, contract.inputs), (graph.output, contract.outputs)):
+        types = {end.name: end.type.tensor_type.elem_type for end in ends}
+        del ends[:]
+        for name, spec in wanted.items():
+            shape = spec.shape and [f"{name}_{axis}" if size is None else size for axis, size in enumerate(spec.shape)]
+            ends.append(helper.make_tensor_value_info(name, types.get(name) or _element_type(spec.dtype), shape))
+
+
+def _element_type(dtype: str) -> int:
+    import onnx
+
+    name = {"float32": "FLOAT", "bfloat16": "FLOAT", "float64": "DOUBLE"}.get(dtype, dtype.upper())
+    return int(onnx.TensorProto.DataType.Value(name))

@@ -1,0 +1,42 @@
+"""The worker's side of writing OpenVINO's format. It needs no TensorFlow."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from coldchain.targets.failure import Failure, failure
+from coldchain_registry.bundle import Contract
+from coldchain_registry.pyfunc_loader import import_openvino, open_openvino
+
+_BLAMED = re.compile(r"(?:No conversion rule found for operations:|Conversion is failed for:) ([\w, ]+)")
+
+
+def convert_graph(graph_file: str, ends: dict[str, Any], file: str) -> Failure | None:
+    openvino, contract = import_openvino(), Contract(**ends)
+    try:
+        read = openvino.Core().read_model(graph_file)
+        inputs = [_find(read.inputs, spec.tensor) for spec in contract.inputs.values()]
+        outputs = [_find(read.outputs, spec.tensor) for spec in contract.outputs.values()]
+        for node in read.get_ops():
+            for port in node.outputs():
+                port.get_tensor().set_names(set())
+        for name, port in zip([*contract.inputs, *contract.outputs], [*inputs, *outputs], strict=True):
+            port.get_tensor().add_names({name})
+        model = openvino.Model([port.get_node() for port in outputs], [port.get_node() for port in inputs], "model")
+        openvino.save_model(model, file, compress_to_fp16=False)
+        open_openvino(Path(file), ends, threads=1)
+    except Exception as error:  # OpenVINO raises all kinds
+        return failure(error, re.findall(r"\w+", " ".join(_BLAMED.findall(str(error)))))
+    return None
+
+
+def _find(ports: list[Any], tensor: str) -> Any:
+    for port in ports:
+        if tensor in port.get_names():
+            return port
+    raise LookupError(f"its reader lost the tensor {tensor}.")
+
+
+def halve_weights(full: str, file: str) -> None:
+    openvino = import_openvino()
+    openvino.save_model(openvino.Core().read_model(full), file, compress_to_fp16=True)

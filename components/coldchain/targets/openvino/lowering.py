@@ -1,0 +1,30 @@
+"""What a graph goes through on its way to OpenVINO."""
+
+from pathlib import Path
+
+import tensorflow as tf
+
+from coldchain.graph.model import Graph
+from coldchain.job import Machine
+from coldchain.passes.lowering.dense_lists import dense_lists
+from coldchain.passes.lowering.einsum import matmul_for_einsum
+from coldchain.passes.lowering.float_types import compute_in_float32
+from coldchain.passes.lowering.formulas import formulas_for
+from coldchain.passes.lowering.prepare import lower, prepare
+from coldchain.passes.lowering.static_lists import static_lists
+from coldchain.passes.lowering.suppression import split_combined_suppression
+from coldchain.passes.lowering.unroll_loops import unroll_loops
+from coldchain.targets.converting import run_converter
+from coldchain.targets.openvino.converter import convert_graph
+
+_FORMULAS = formulas_for("EnsureShape", "Erfc", "OneHot", "Xdivy", "Xlogy")
+
+
+def write_openvino(graph: Graph, file: Path, machine: Machine) -> list[str]:
+    graph = prepare(graph)
+    notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64], kept_at_ends=[tf.float16, tf.float64])
+    if any(dtype in (tf.int64, tf.uint64) for node in graph.nodes() for _, dtype in node.outputs()):
+        notes.append("On the CPU, OpenVINO computes 64-bit integers in 32 bits, so their values must fit in those.")
+    lower(graph, matmul_for_einsum, split_combined_suppression, _FORMULAS, unroll_loops, static_lists, dense_lists)
+    run_converter(convert_graph, graph, file, runtime="OpenVINO", machine=machine)
+    return notes

@@ -1,0 +1,34 @@
+"""TF.js: a graph model that Coldchain writes itself, run in real TF.js under Node."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from coldchain.arrays import Runner
+from coldchain.job import Machine
+from coldchain.recipe import Recipe
+from coldchain.targets.tfjs.node_runner import node_runner
+from coldchain_registry.bundle import Contract
+
+if TYPE_CHECKING:
+    from coldchain.graph.model import Graph
+
+FILE_NAME = "model.json"
+PRECISIONS = ("float16",)
+TAKES_ANY_RANK = True
+
+
+def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> list[str]:
+    from coldchain.targets.tfjs.lowering import write_tfjs
+
+    return write_tfjs(graph, file)
+
+
+def quantize(graph: "Graph", full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
+    from coldchain.targets.tfjs.lowering import write_tfjs
+
+    write_tfjs(graph, file, halve_weights=True)
+
+
+def load(file: Path, contract: Contract, machine: Machine, threads: int = 0) -> AbstractContextManager[Runner]:
+    return node_runner(file, contract, machine)

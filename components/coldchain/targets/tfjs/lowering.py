@@ -1,0 +1,60 @@
+"""What a graph goes through on its way to TF.js, and which ops it may hold by then."""
+
+from pathlib import Path
+
+import tensorflow as tf
+
+from coldchain.graph.model import Graph
+from coldchain.passes.lowering.channels_last import channels_last
+from coldchain.passes.lowering.dense_lists import dense_lists
+from coldchain.passes.lowering.einsum import matmul_for_einsum
+from coldchain.passes.lowering.float_types import compute_in_float32
+from coldchain.passes.lowering.formulas import formulas_for
+from coldchain.passes.lowering.narrow_integers import wrap_narrow_integers
+from coldchain.passes.lowering.prepare import lower, prepare
+from coldchain.passes.lowering.static_lists import static_lists
+from coldchain.passes.lowering.suppression import padded_suppression, split_combined_suppression
+from coldchain.targets.refusals import require_ops
+from coldchain.targets.tfjs.model_json import write_model
+
+# The TensorFlow ops that TF.js runs, less its lists, which lose tensors that they still hold, and its random ops.
+OPS = frozenset(
+    """
+    Abs Acos Acosh Add AddN AddV2 All Any ArgMax ArgMin Asin Asinh Atan Atan2 Atanh AvgPool AvgPool3D BatchMatMul
+    BatchMatMulV2 BatchToSpaceND BiasAdd Bincount BitwiseAnd BroadcastArgs BroadcastTo Cast Ceil Complex ComplexAbs
+    Concat ConcatV2 Const Conv2D Conv2DBackpropInput Conv3D Cos Cosh CropAndResize Cumprod Cumsum DenseBincount
+    DepthToSpace DepthwiseConv2dNative Dilation2D Div Einsum Elu Equal Erf EuclideanNorm Exp ExpandDims Expm1 FFT Fill
+    Floor FloorDiv FloorMod Gather GatherNd GatherV2 Greater GreaterEqual IFFT IRFFT Identity IdentityN If Imag
+    ImageProjectiveTransformV3 IsFinite IsInf IsNan LRN LeakyRelu Less LessEqual LinSpace ListDiff Log Log1p
+    LogSoftmax LogicalAnd LogicalNot LogicalOr LowerBound MatMul MatrixBandPart Max MaxPool MaxPool3D
+    MaxPoolWithArgmax Maximum Mean Min Minimum MirrorPad Mul Neg NonMaxSuppressionV4 NonMaxSuppressionV5 NotEqual
+    OnesLike Pack Pad PadV2 Placeholder Pow Prod RFFT RaggedGather RaggedRange RaggedTensorToTensor Range Rank Real
+    RealDiv Reciprocal Relu Relu6 Reshape ResizeBilinear ResizeNearestNeighbor Reverse ReverseV2 Round Rsqrt ScatterNd
+    Select SelectV2 Selu Shape ShapeN Sigmoid Sign Sin Sinh Size Slice Softmax Softplus SpaceToBatchND
+    SparseFillEmptyRows SparseReshape SparseSegmentMean SparseSegmentSum SparseToDense Split SplitV Sqrt Square
+    SquaredDifference Squeeze StatelessIf StatelessWhile StaticRegexReplace StridedSlice StringNGrams StringSplit
+    StringToHashBucketFast Sub Sum Tan Tanh TensorScatterUpdate Tile TopKV2 Transpose Unique UniqueV2 Unpack
+    UpperBound Where While ZerosLike
+    """.split()  # noqa: SIM905
+)
+_FORMULAS = formulas_for(
+    "BatchMatMulV3", "ClipByValue", "DivNoNan", "EnsureShape", "Erfc", "FakeQuantWithMinMaxArgs",
+    "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "L2Loss", "OneHot", "ReverseSequence", "Rint",
+    "Softsign", "SpaceToDepth", "Xdivy", "Xlogy",
+)  # fmt: skip
+
+
+def write_tfjs(graph: Graph, file: Path, *, halve_weights: bool = False) -> list[str]:
+    graph = prepare(graph)
+    notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64])
+    lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression, _FORMULAS)
+    lower(graph, static_lists, dense_lists)
+    require_ops(graph, "TF.js", graph.op_counts().keys() - OPS)
+    types = {dtype for node in graph.nodes() for _, dtype in node.outputs()}
+    if others := sorted(dtype.name for dtype in types if dtype.is_integer and dtype != tf.int32):
+        notes.append(
+            f"TF.js has no {' or '.join(others)}. It takes, computes and gives int32, so values must fit in that."
+        )
+    wrap_narrow_integers(graph)
+    write_model(graph, file, halve_weights=halve_weights)
+    return notes

@@ -1,0 +1,78 @@
+// node runner.cjs MODEL_JSON BACKEND: load a graph model, then answer each request on standard input.
+// node_runner.py describes the messages.
+const fs = require("fs");
+const path = require("path");
+const tf = require("@tensorflow/tfjs-core");
+const { loadGraphModel } = require("@tensorflow/tfjs-converter");
+require("@tensorflow/tfjs-backend-cpu");
+
+console.log = console.warn = () => {}; // standard output carries the answers
+
+const arrayBuffer = (parts) => new Uint8Array(Buffer.concat(parts)).buffer;
+
+async function load(file, backend) {
+  if (backend === "wasm") require("@tensorflow/tfjs-backend-wasm");
+  if (!(await tf.setBackend(backend))) throw new Error(`the ${backend} back end did not start`);
+  const json = JSON.parse(fs.readFileSync(file));
+  const artifacts = await tf.io.getModelArtifactsForJSON(json, async (groups) => [
+    groups.flatMap((group) => group.weights),
+    arrayBuffer(groups.flatMap((group) => group.paths).map((name) => fs.readFileSync(path.join(path.dirname(file), name)))),
+  ]);
+  return { backend, names: Object.keys(json.signature.outputs), graph: await loadGraphModel({ load: async () => artifacts }) };
+}
+
+async function* requests() {
+  let chunks = [];
+  let length = 0;
+  let header = null;
+  for await (const chunk of process.stdin) {
+    chunks.push(chunk);
+    length += chunk.length;
+    if (!header && chunk.includes("\n")) {
+      const all = Buffer.concat(chunks);
+      const end = all.indexOf("\n");
+      header = JSON.parse(all.subarray(0, end));
+      [chunks, length] = [[all.subarray(end + 1)], all.length - end - 1];
+    }
+    if (header && length >= header.bytes) {
+      yield { specs: header.specs, data: arrayBuffer(chunks) };
+      [chunks, length, header] = [[], 0, null];
+    }
+  }
+}
+
+async function run({ graph, names }, { specs, data }) {
+  tf.engine().startScope();
+  try {
+    const outputs = [await graph.executeAsync(tf.io.decodeWeights(data, specs), names)].flat();
+    const encoded = await Promise.all(outputs.map((tensor, i) => tf.io.encodeWeights([{ name: names[i], tensor }])));
+    return encoded.map((item) => ({ spec: { ...item.specs[0], bytes: item.data.byteLength }, data: Buffer.from(item.data) }));
+  } finally {
+    tf.engine().endScope();
+  }
+}
+
+function answer(header, parts = []) {
+  process.stdout.write(Buffer.concat([Buffer.from(JSON.stringify(header) + "\n"), ...parts]));
+}
+
+async function main(file, backend) {
+  tf.enableProdMode();
+  // WebAssembly is only a faster way to the same answer. It may not be installed, and it lacks some kernels.
+  let model = await load(file, backend).catch(() => load(file, "cpu"));
+  answer({ specs: [] });
+  for await (const request of requests()) {
+    try {
+      const results = await run(model, request).catch(async (error) => {
+        if (model.backend === "cpu") throw error;
+        model = await load(file, "cpu");
+        return run(model, request);
+      });
+      answer({ specs: results.map((item) => item.spec) }, results.map((item) => item.data));
+    } catch (error) {
+      answer({ error: String(error) });
+    }
+  }
+}
+
+main(...process.argv.slice(2)).catch((error) => answer({ error: String(error) }));
