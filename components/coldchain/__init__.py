@@ -16,11 +16,21 @@ from coldchain_registry.errors import (
 )
 
 if TYPE_CHECKING:
+    from coldchain.api.audit import audit
     from coldchain.api.demo import demo
+    from coldchain.api.doctor import doctor
     from coldchain.api.export import export
     from coldchain.api.freeze import freeze
+    from coldchain.api.gc import gc
+    from coldchain.api.history import history
     from coldchain.api.init import init
+    from coldchain.api.inspect import inspect
+    from coldchain.api.lineage import lineage
+    from coldchain.api.load import load
+    from coldchain.api.promote import promote
     from coldchain.api.pull import pull
+    from coldchain.api.reconcile import reconcile
+    from coldchain.api.rollback import rollback
     from coldchain.api.verify import verify
     from coldchain.recipe import Recipe
 

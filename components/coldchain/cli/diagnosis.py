@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
+from rich.text import Text
 
 import coldchain
 from coldchain.cli.app import Outcome, command
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from coldchain.recipe import Recipe
 
 _OPS_SHOWN = 12
+_STATE_STYLES = {"ok": "green", "absent": "dim", "broken": "bold red"}
 
 
 @command("coldchain inspect saved_model/")
@@ -38,3 +40,18 @@ def inspect(source: Source, recipe: "Recipe", config: Path | None) -> Outcome:
     ]
     verdict = ["In the way of freezing:", *obstacles] if obstacles else ["Nothing stands in the way of freezing it."]
     return Outcome(found, "\n".join([rows(found.source, pairs), "", *verdict]))
+
+
+@command("coldchain doctor")
+def doctor(config: Path | None) -> Outcome:
+    """Check MLflow, the store, keys, extras and Node, and say how to mend each."""
+    found = coldchain.doctor(config=config)
+    width = max(len(item.subject) for item in found)
+    shown = Text()
+    for item in found:
+        shown.append(f"{item.state:8}", _STATE_STYLES[item.state])
+        first, *more = (line.strip() for line in item.detail.splitlines())
+        shown.append("\n".join([f"{item.subject:{width}}  {first}", *(" " * (width + 10) + line for line in more), ""]))
+    broken = [item for item in found if item.status]
+    shown.append(f"\nTo mend: {', '.join(item.subject for item in broken)}." if broken else "\nNothing is broken.")
+    return Outcome(found, shown, broken[0].status if broken else 0)

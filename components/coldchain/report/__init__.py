@@ -1,17 +1,54 @@
-"""report.html: one self-contained page about a bundle."""
+"""report.html: one page about a bundle, with no script and nothing to fetch, so that it opens anywhere."""
 
+import json
+import math
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import jinja2
+from rich.filesize import decimal
 
 from coldchain_registry.bundle import REPORT_FILE, Checks, Contract, Manifest
+
+_SMALLEST_EXPONENT = -9
+"""The error axis is logarithmic, from ten to this power up to 1."""
 
 
 def write_report(bundle: Path) -> None:
     pages = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, "."), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
+    pages.filters |= {
+        "figure": _figure,
+        "on_error_axis": _on_error_axis,
+        "size": decimal,
+        "moment": _moment,
+        "as_json": partial(json.dumps, ensure_ascii=False),
+    }
     page = pages.get_template("report.html.j2").render(
         manifest=Manifest.read(bundle), contract=Contract.read(bundle), checks=Checks.read(bundle)
     )
     (bundle / REPORT_FILE).write_text(page, encoding="utf-8")
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return ""
+    if value == 0 or 0.01 <= abs(value) < 1000:
+        return f"{value:.3g}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.1e}".replace("e-0", "e-")
+
+
+def _on_error_axis(error: float) -> float:
+    """Where an error lies on the axis, in per cent."""
+    exponent = math.log10(min(max(error, 10**_SMALLEST_EXPONENT), 1))
+    return round(100 * (1 - exponent / _SMALLEST_EXPONENT), 1)
+
+
+def _moment(milliseconds: int) -> str:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC).strftime("%Y-%m-%d %H:%M UTC")

@@ -1,0 +1,129 @@
+"""`doctor`: try each thing that an export needs, and say how to mend what does not work."""
+
+import io
+import logging
+import uuid
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Literal
+
+from coldchain.services import Services
+from coldchain.settings import Config
+from coldchain.targets.requirements import RUNTIMES, installed_versions, missing
+from coldchain_registry.bundle import Record
+from coldchain_registry.errors import CheckFailed, ColdchainError, MissingExtra, UsageError
+from coldchain_registry.store import Store, in_parallel
+
+log = logging.getLogger(__name__)
+
+_RACERS = 4
+
+
+class Diagnosis(Record):
+    subject: str
+    state: Literal["ok", "absent", "broken"]
+    """What is absent is needed by nothing that is configured, or is created on first use."""
+    detail: str
+    status: int = 0
+    """The exit status of a command that meets this fault."""
+
+
+class _Absent(Exception):
+    pass
+
+
+def doctor(*, config: Config = None) -> list[Diagnosis]:
+    """Check the settings, MLflow, the store, the keys, the extras and Node. Every fault is reported, none raised.
+
+    It creates no database and no key. It writes two small objects below the store's `staging/` and deletes them.
+    """
+    try:
+        services = Services(config)
+    except UsageError as error:
+        return [Diagnosis(subject="settings", state="broken", detail=str(error), status=error.exit_status)]
+    return [_diagnose(subject, partial(examine, services)) for subject, examine in _examinations()]
+
+
+def _examinations() -> Iterator[tuple[str, Callable[[Services], str]]]:
+    yield from {"settings": _recipes, "MLflow": _mlflow, "store": _store, "keys": _keys, "airflow": _airflow}.items()
+    for target in (*RUNTIMES, "tfjs"):
+        yield target, partial(_target, target)
+
+
+def _diagnose(subject: str, examine: Callable[[], str]) -> Diagnosis:
+    log.debug("Checking %s", subject)
+    try:
+        return Diagnosis(subject=subject, state="ok", detail=examine())
+    except _Absent as reason:
+        return Diagnosis(subject=subject, state="absent", detail=str(reason))
+    except ColdchainError as error:
+        return Diagnosis(subject=subject, state="broken", detail=str(error), status=error.exit_status)
+
+
+def _recipes(services: Services) -> str:
+    for recipe in services.settings.models.values():
+        recipe.require_files()
+    return f"recipes for {', '.join(services.settings.models) or 'no model'}"
+
+
+def _mlflow(services: Services) -> str:
+    if not services.settings.tracking_uri and not (services.home / "mlflow.db").exists():
+        raise _Absent("No database yet. Run `coldchain init`, or set MLFLOW_TRACKING_URI.")
+    log.info("Asking MLflow")
+    return f"{services.tracking.shown_uri}, registered models: {len(services.tracking.names())}"
+
+
+def _store(services: Services) -> str:
+    location = services.store_location
+    if "://" not in location and not Path(location).exists():
+        raise _Absent(f"No folder {location} yet. Run `coldchain init`, or set COLDCHAIN_STORE.")
+    log.info("Writing to the store")
+    prefix = f"staging/doctor-{uuid.uuid4().hex}"
+    fault = _conditional_write_fault(services.store, prefix)
+    services.store.delete_below(prefix)
+    if fault:
+        raise CheckFailed(
+            f"{location} does not honour conditional writes: {fault}. Exports and promotions could overwrite each "
+            "other. Use a server that honours If-None-Match, such as AWS S3 or SeaweedFS 4.18 and later."
+        )
+    return f"{location}, conditional writes are honoured"
+
+
+def _conditional_write_fault(store: Store, prefix: str) -> str | None:
+    def create(name: str, number: int) -> bool:
+        return store.create(f"{prefix}/{name}", io.BytesIO(b"%d" % number))
+
+    create("again", 1)
+    if create("again", 2) or store.read(f"{prefix}/again") != b"1":
+        return "a second write to one key was accepted"
+    winners = sum(in_parallel(partial(create, "race"), range(_RACERS)))
+    return f"{winners} of {_RACERS} racing writes to one key were accepted" if winners > 1 else None
+
+
+def _keys(services: Services) -> str:
+    settings, trusted = services.settings, services.trusted
+    named = settings.signing_key or settings.signing_key_pem or services.store_location.startswith("s3://")
+    if not named and not (services.home / "keys" / "signing.pem").exists():
+        raise _Absent("No signing key yet. Run `coldchain init`, or set COLDCHAIN_SIGNING_KEY.")
+    return f"signs with {services.signing_key.id[:16]}, trusted keys: {len(trusted)}"
+
+
+def _airflow(services: Services) -> str:
+    try:
+        return f"apache-airflow {metadata.version('apache-airflow')}"
+    except metadata.PackageNotFoundError:
+        raise _Absent("Only the DAGs need it. Install with: pip install 'coldchain[airflow]'") from None
+
+
+def _target(target: str, services: Services) -> str:
+    machine = services.settings.machine()
+    if reason := missing(target):
+        needed_by = [name for name, recipe in services.settings.models.items() if target in recipe.targets]
+        raise MissingExtra(f"{reason}\nThe recipe of {needed_by[0]} names it.") if needed_by else _Absent(reason)
+    if target == "tfjs" and machine.tfjs_packages:
+        from coldchain.targets.tfjs.packages import tfjs_packages
+
+        tfjs_packages(machine)
+    return ", ".join(f"{name} {version}" for name, version in installed_versions(target).items())
