@@ -146,3 +146,16 @@ def test_the_records_say_what_each_pass_removed():
     first, second = run_passes(graph, [drop_identities, fold_constants])
     assert (first.name, first.removed, second.removed) == ("drop_identities", {"Identity": 1}, {"Exp": 1})
     assert (first.nodes_before, second.nodes_after) == (before, graph.op_counts().total())
+
+
+def test_the_shape_arithmetic_of_tensordot_goes_only_if_one_size_varies():
+    def product(x):
+        return tf.tensordot(x, normal(4, 5), 1)
+
+    assert work_in(rewritten(OPTIMIZATIONS, product, (None, 2, 4))) == ["MatMul", "Reshape", "Reshape"]
+    assert "Shape" in work_in(rewritten(OPTIMIZATIONS, product, (None, None, 4)))
+
+
+def test_a_size_picked_by_a_varying_index_is_not_assumed():
+    graph = rewritten(OPTIMIZATIONS, lambda x: tf.gather(tf.constant([7, 8, 9, 6]), tf.shape(x)[0]), (None, 2))
+    assert "GatherV2" in work_in(graph)

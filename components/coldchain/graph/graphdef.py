@@ -1,6 +1,7 @@
 """Reading and writing TensorFlow's GraphDef."""
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -103,15 +104,15 @@ def _read_function(function: Any, library: dict[str, Any]) -> Body:
         body.inputs.append(node.name)
     original_ops = {proto.name: proto.op for proto in function.node_def}
 
+    @cache  # a node may have thousands of outputs, and as many readers
+    def first_port(name: str, output: str) -> int:
+        if original_ops[name] in library:
+            return [argument.name for argument in library[original_ops[name]].signature.output_arg].index(output)
+        return [item for item, _ in body.nodes[name].outputs()].index(output) if op_def(body.nodes[name].op) else 0
+
     def parse(text: str) -> Tensor:
         name, *rest = text.split(":")
-        if len(rest) < 2:
-            return arguments[name]
-        if original_ops[name] in library:
-            names = [argument.name for argument in library[original_ops[name]].signature.output_arg]
-        else:
-            names = [output for output, _ in body.nodes[name].outputs()] if op_def(body.nodes[name].op) else rest[:1]
-        return Tensor(name, names.index(rest[0]) + int(rest[1]))
+        return arguments[name] if len(rest) < 2 else Tensor(name, first_port(name, rest[0]) + int(rest[1]))
 
     for proto in function.node_def:
         _read_edges(body.nodes[proto.name], proto, parse)
@@ -160,10 +161,14 @@ def _write_function(function: Any, name: str, body: Body, graph: Graph, largest_
         signature.input_arg.add(name=argument, type=placeholder.attr("dtype").as_datatype_enum)
         function.attr["_input_shapes"].list.shape.append(tf.TensorShape(placeholder.attr("shape")).as_proto())
 
+    @cache
+    def output_names(node: str) -> list[str]:
+        return [output for output, _ in body.nodes[node].outputs()]
+
     def name_of(tensor: Tensor) -> str:
         if tensor.node in arguments:
             return arguments[tensor.node]
-        names = [output for output, _ in body.nodes[tensor.node].outputs()]
+        names = output_names(tensor.node)
         return f"{tensor.node}:{names[tensor.port]}:{tensor.port - names.index(names[tensor.port])}"
 
     for node in body.in_order():

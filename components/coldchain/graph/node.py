@@ -1,6 +1,6 @@
 """One op in a graph. Constants hold NumPy arrays, so rewriting a graph never copies its weights."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +45,7 @@ class Node:
         return Tensor(self.name)
 
     def copy(self) -> "Node":
-        return replace(self, inputs=list(self.inputs), after=list(self.after), attrs=dict(self.attrs))
+        return Node(self.name, self.op, list(self.inputs), list(self.after), dict(self.attrs), self.value)
 
     def attr(self, name: str) -> Any:
         """An attribute or its default, as a Python value: str, DType, shape tuple, function name or a list of them."""

@@ -10,6 +10,7 @@ from coldchain.passes.drop_identities import drop_identities
 from coldchain.passes.drop_no_ops import drop_no_ops
 from coldchain.passes.fold_batch_norm import fold_batch_norm
 from coldchain.passes.fold_constants import fold_constants
+from coldchain.passes.fold_padding import fold_padding
 from coldchain.passes.merge_duplicates import merge_duplicates
 from coldchain.passes.simplify_shapes import simplify_shapes
 from coldchain.passes.trim_arguments import trim_arguments
@@ -22,6 +23,7 @@ OPTIMIZATIONS: tuple[Pass, ...] = (
     drop_identities,
     fold_constants,
     fold_batch_norm,
+    fold_padding,
     simplify_shapes,
     drop_no_ops,
     drop_dead_branches,

@@ -6,59 +6,65 @@ A dynamic dimension is never assumed. A reshape with one computed size takes -1 
 import math
 
 import numpy as np
+import tensorflow as tf
 
 from coldchain.arrays import Array
 from coldchain.graph.evaluate import evaluate
 from coldchain.graph.model import Body, Graph
-from coldchain.graph.node import Node
+from coldchain.graph.node import Node, Tensor
 from coldchain.graph.shapes import Shapes
 
-_UNKNOWN = -1
+_UNKNOWN = np.iinfo(np.int32).min
+# Ops that only move elements about, each with the inputs that say where to.
+_MOVING = {
+    "StridedSlice": slice(1, None),
+    "Slice": slice(1, None),
+    "GatherV2": slice(1, None),
+    "ConcatV2": slice(-1, None),
+    "Pack": slice(0),
+}
 
 
 def simplify_shapes(graph: Graph) -> bool:
     changed = False
     for body in graph.bodies():
         shapes = Shapes(graph, body)
+        known: dict[Tensor, Array] = {}  # integer tensors made of sizes, with _UNKNOWN for those that vary
         for node in body.in_order():
-            if (answer := _answer(body, node, shapes)) is not None:
-                node.after.append(body.anchor(node.inputs[0]))
-                node.become_constant(np.asarray(answer, node.outputs()[0][1].as_numpy_dtype))
-                changed = True
-            elif node.op == "Reshape":
-                changed |= _fix_reshape(body, node)
+            if node.op == "Reshape" and node.inputs[1] in known:
+                changed |= _fix_reshape(body, node, known[node.inputs[1]])
+            elif (sizes := _sizes(body, node, shapes, known)) is not None:
+                known[node.output] = sizes = np.asarray(sizes, node.outputs()[0][1].as_numpy_dtype)
+                if _UNKNOWN not in sizes:
+                    node.after += map(body.anchor, node.inputs)
+                    node.become_constant(sizes)
+                    changed = True
     return changed
 
 
-def _answer(body: Body, node: Node, shapes: Shapes) -> Array | int | None:
+def _sizes(body: Body, node: Node, shapes: Shapes, known: dict[Tensor, Array]) -> Array | None:
     if node.op in ("Shape", "Size", "Rank"):
-        sizes = _sizes(node, shapes)
-        if sizes is None or (node.op != "Rank" and _UNKNOWN in sizes):
+        if (shape := shapes[node.inputs[0]]) is None:
             return None
-        return {"Shape": sizes, "Size": math.prod(sizes.tolist()), "Rank": len(sizes)}[node.op]  # type: ignore[return-value]
-    if node.op not in ("StridedSlice", "Slice", "GatherV2") or body.nodes[node.inputs[0].node].op != "Shape":
+        sizes = [_UNKNOWN if size is None else size for size in shape]
+        answers = {"Shape": sizes, "Rank": len(sizes), "Size": _UNKNOWN if None in shape else math.prod(sizes)}
+        return np.array(answers[node.op])
+    if node.op not in _MOVING or node.outputs()[0][1] not in (tf.int32, tf.int64):
         return None
-    inputs = [_sizes(body.nodes[node.inputs[0].node], shapes), *map(body.constant, node.inputs[1:])]
-    known = [value for value in inputs if value is not None]
-    results = evaluate(node, known) if len(known) == len(inputs) else None
-    return results[0] if results and _UNKNOWN not in results[0] else None
-
-
-def _sizes(question: Node, shapes: Shapes) -> Array | None:
-    shape = shapes[question.inputs[0]]
-    if shape is None:
+    values = [known.get(tensor, body.constant(tensor)) for tensor in node.inputs]
+    if node.op == "Pack" and any(value is not None and value.ndim == 0 for value in values):
+        return np.array([_UNKNOWN if value is None else value for value in values])
+    given = [value for value in values if value is not None]
+    if known.keys().isdisjoint(node.inputs) or len(given) < len(values):
         return None
-    return np.array([_UNKNOWN if size is None else size for size in shape], question.outputs()[0][1].as_numpy_dtype)
+    if any(_UNKNOWN in positions for positions in given[_MOVING[node.op]]):
+        return None
+    results = evaluate(node, given)
+    return results[0] if results else None
 
 
-def _fix_reshape(body: Body, node: Node) -> bool:
-    packed = body.nodes[node.inputs[1].node]
-    if packed.op != "Pack":
+def _fix_reshape(body: Body, node: Node, sizes: Array) -> bool:
+    if (sizes == _UNKNOWN).sum() != 1 or (sizes > 0).sum() != sizes.size - 1:
         return False
-    sizes = [body.constant(tensor) for tensor in packed.inputs]
-    known = [int(size) for size in sizes if size is not None and size.ndim == 0]
-    if len(known) != len(sizes) - 1 or any(size <= 0 for size in known):
-        return False
-    target = np.array([-1 if size is None else int(size) for size in sizes], packed.attr("T").as_numpy_dtype)
-    node.inputs[1] = body.add_constant(f"{node.name}/shape", target, beside=node.inputs[0])
+    node.inputs[1] = body.add_constant(f"{node.name}/shape", np.maximum(sizes, -1), beside=node.inputs[0])
     return True
