@@ -97,16 +97,62 @@ def test_state_that_only_steers_control_flow_is_still_state(form, use):
         freeze(source)
 
 
-def test_a_write_inside_a_branch_cannot_be_made_explicit():
-    peak = tf.Variable(0.0, name="peak")
+def in_a_branch(x, memory, calls):
+    if x[0] > memory[0, 0]:
+        memory.assign_add(tf.ones([3, 2]))
+        calls.assign_add(1)
+    return memory[0] * tf.cast(calls, tf.float32)
+
+
+def in_nested_loops(x, memory, calls):
+    y = memory[0]
+    for i in tf.range(2):
+        y += memory[1]
+        for _ in tf.range(i + 1):
+            if calls.assign_add(1) % 2 == 0:
+                memory.assign(memory * 0.5 + x)
+        y -= memory[2]
+    return y + memory[0]
+
+
+def as_a_ring_buffer(x, memory, calls):
+    memory[calls % 3].assign(x)
+    memory.scatter_add(tf.IndexedSlices([x], [calls.assign_add(1) % 3]))
+    memory.scatter_nd_update([[2, 1]], x[:1])
+    return tf.gather(memory, 0) + tf.reduce_sum(memory, 0)
+
+
+@pytest.mark.parametrize("step", [in_a_branch, in_nested_loops, as_a_ring_buffer])
+def test_state_however_it_is_written(step):
+    memory, calls = tf.Variable(normal(3, 2), name="memory"), tf.Variable(0, name="calls")
+    source = save_tf2(lambda x: {"y": step(x, memory, calls)}, [SPEC], memory=memory, calls=calls)
+    with pytest.raises(coldchain.Refused, match=r"(?s)writes memory.*Pass --explicit-state"):
+        freeze(source)
+    feeds = [normal(2, seed=seed) * 2 for seed in range(8)]
+    results = stream(freeze(source, explicit_state=True), [{"x": x} for x in feeds])
+    expected = [step(tf.constant(x), memory, calls) for x in feeds]
+    np.testing.assert_allclose([result["y"] for result in results], expected, atol=1e-5)
+
+
+def test_scratch_space_that_a_loop_fills_is_not_state():
+    total = tf.Variable([9.0, 9.0])
 
     def model(x):
-        if x[0] > peak:
-            peak.assign(x[0])
-        return {"y": x - peak}
+        total.assign([0, 0])
+        for row in x:
+            total.assign_add(row)
+        return {"y": total + 0}
 
-    with pytest.raises(coldchain.Refused, match=r"(?s)writes peak.*inside a loop or a branch"):
-        freeze(save_tf2(model, [SPEC], peak=peak), explicit_state=True)
+    assert freeze(save_tf2(model, [tf.TensorSpec([None, 2], name="x")], total=total)).contract.state == {}
+    assert_computes({"x": [[1, 2], [3, 4]]}, {"y": [4.0, 6.0]})
+
+
+def test_a_write_inside_a_tf1_branch_cannot_be_made_explicit():
+    with tf1_session() as session:
+        x, peak = v1.placeholder(tf.float32, []), v1.Variable(0.0, name="peak")
+        source = save_tf1(session, {"x": x}, {"y": tf.cond(x > peak, lambda: peak.assign(x) + 0, lambda: peak + 0)})
+    with pytest.raises(coldchain.Refused, match=r"(?s)writes peak.*inside a TF1 loop or branch"):
+        freeze(source, explicit_state=True)
 
 
 def test_a_random_generator_is_state():
