@@ -60,21 +60,31 @@ def open_litert(file: Path, contract: Contract, threads: int = 0) -> Runner:
         str(file), num_threads=threads or None
     )
     inputs, outputs = litert_ends(interpreter)
-    shapes: dict[str, tuple[int, ...]] = {}
+    shapes: dict[str, tuple[int, ...]] | None = None
     lock = threading.Lock()
 
+    def result(name: str) -> Any:
+        try:
+            return interpreter.get_tensor(outputs[name]["index"])
+        except ValueError:  # its Python interface cannot hand over an empty tensor
+            details = litert_ends(interpreter)[1][name]
+            if details["shape"].all():
+                raise
+            return np.empty(details["shape"], details["dtype"])
+
     def run(feed: Arrays) -> Arrays:
+        nonlocal shapes
         with lock:
             if (wanted := {name: value.shape for name, value in feed.items()}) != shapes:
-                shapes.clear()
+                shapes = None
                 for name, shape in wanted.items():
                     interpreter.resize_tensor_input(inputs[name]["index"], shape)
                 interpreter.allocate_tensors()
-                shapes.update(wanted)
+                shapes = wanted
             for name, value in feed.items():
                 interpreter.set_tensor(inputs[name]["index"], value)
             interpreter.invoke()
-            return {name: interpreter.get_tensor(outputs[name]["index"]) for name in contract["outputs"]}
+            return {name: result(name) for name in contract["outputs"]}
 
     return _keeping_types(run, contract)
 

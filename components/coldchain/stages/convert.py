@@ -8,6 +8,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from coldchain.checks.accuracy import write_calibration
+from coldchain.graph.errors import brief
 from coldchain.graph.graphdef import read_frozen
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Tensor
@@ -83,7 +84,11 @@ def _full_precision(graph: Graph, name: str, work: Work, recipe: Recipe, machine
 
     def attempt(shapes: InputShapes) -> Variant:
         fixed = _with_shapes(graph, shapes)
-        variant = write_variant(fixed, name, work.bundle, recipe, machine)
+        try:
+            variant = write_variant(fixed, name, work.bundle, recipe, machine)
+        except (ValueError, TypeError, tf.errors.OpError) as error:  # TensorFlow rejects what a rewrite made
+            log.debug("Rewriting for %s failed", name, exc_info=True)
+            raise Refused(f"Coldchain cannot rewrite it for this target: {brief(error)}") from error
         notes = [f'Input "{end}" must be {fixed.contract.inputs[end].describe()}, not any shape.' for end in shapes]
         return variant.model_copy(update={"notes": variant.notes + notes, "input_shapes": shapes})
 

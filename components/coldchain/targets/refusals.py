@@ -30,6 +30,15 @@ def require_ops(graph: Graph, runtime: str, lacking: Collection[str], advice: st
     raise LacksOps("\n  ".join([f"{runtime} lacks ops that the model uses.", *lines, *filter(None, ways_out)]))
 
 
+def require_distinct_names(graph: Graph, runtime: str) -> None:
+    """For a format in which inputs and outputs share one set of names."""
+    if shared := sorted(graph.contract.inputs.keys() & graph.contract.outputs.keys()):
+        raise LacksOps(
+            f'"{shared[0]}" is the name of an input and of an output, and in {runtime} a name means one tensor.\n'
+            f"  Rename the output, with --output result={shared[0]}."
+        )
+
+
 def _cut(graph: Graph, lacking: Collection[str]) -> str:
     """Suggest cutting off the side of these ops that holds fewer of the model's weights."""
     body = graph.main

@@ -95,17 +95,14 @@ def _convert(flow: Flow, family: Family, item: tuple[int | None, ...], shapes: C
     # Every operand's shape is read before the first edit, since a half-converted graph is not a valid one.
     for scope, node in family:
         shapes(scope)[node.output]
+    dtype = next(node.attr("element_dtype") for _, node in family if node.op in _MAKERS)
     for scope, node in family:
         body = flow.bodies[scope]
         code = partial(_dense, node, item)
-        typed = {} if node.op in _MAKERS else {0: tf.TensorSpec((None,) * (len(item) + 1), _dtype(family))}
+        typed = {} if node.op in _MAKERS else {0: tf.TensorSpec((None,) * (len(item) + 1), dtype)}
         (result,) = build(flow.graph, body, node.name, code, node.inputs, shapes(scope), typed)
         node.become("Identity", [result], T=tf.variant)
     update_types(flow.graph)
-
-
-def _dtype(family: Family) -> Any:
-    return next(node.attr("element_dtype") for _, node in family if node.op in _MAKERS)
 
 
 def _dense(node: Node, item: tuple[int | None, ...], first: Any, *rest: Any) -> Any:

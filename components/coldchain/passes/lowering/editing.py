@@ -5,7 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from coldchain.graph.graphdef import from_graph_def
+from coldchain.arrays import Array
+from coldchain.graph.evaluate import evaluate
+from coldchain.graph.graphdef import from_graph_def, is_stateful
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Shape, Tensor
 from coldchain.graph.shapes import Shapes
@@ -151,6 +153,33 @@ def producer(body: Body, tensor: Tensor) -> Tensor:
     while body.nodes[tensor.node].op == "Identity":
         tensor = body.nodes[tensor.node].inputs[0]
     return tensor
+
+
+def operands(body: Body, tensor: Tensor, *ops: str) -> list[Tensor]:
+    """The inputs of the node that makes `tensor` if it is one of `ops`, and otherwise none."""
+    node = body.nodes[tensor.node]
+    return list(node.inputs) if node.op in ops else []
+
+
+def computed(graph: Graph, body: Body, given: Mapping[Tensor, Array], wanted: Sequence[Tensor]) -> list[Array] | None:
+    """The values of `wanted`, if `given` and constants decide them."""
+    known = dict(given)
+    needed = body.ancestors(
+        [tensor.node for tensor in wanted if tensor not in known],
+        lambda node: [tensor.node for tensor in node.inputs if tensor not in known],
+    )
+    for node in (node for node in body.in_order() if node.name in needed):
+        inputs = [known[tensor] for tensor in node.inputs]
+        if node.value is not None or node.op == "Identity":
+            results: list[Array] | None = inputs if node.value is None else [node.value]
+        elif node.op == "Placeholder" or node.functions() or "TensorList" in node.op or is_stateful(node, graph):
+            return None
+        else:
+            results = evaluate(node, inputs)
+        if not results:
+            return None
+        known |= {Tensor(node.name, port): result for port, result in enumerate(results)}
+    return [known[tensor] for tensor in wanted]
 
 
 def sizes_of(tensor: Any) -> list[Any]:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Node
 from coldchain.passes.lowering.editing import Rule, apply_rules, sizes_of
+from coldchain.passes.lowering.indexing import INDEXING
 
 
 def formulas_for(*ops: str) -> Callable[[Graph], bool]:
@@ -105,7 +106,7 @@ def _batch_matmul(node: Node, x: Any, y: Any) -> Any:
     return tf.raw_ops.BatchMatMulV2(x=x, y=y, adj_x=node.attr("adj_x"), adj_y=node.attr("adj_y"))
 
 
-FORMULAS: dict[str, Rule] = {
+FORMULAS: dict[str, Rule] = INDEXING | {
     "BatchMatMulV3": _batch_matmul,
     "BlockLSTM": _block_lstm,
     "BlockLSTMV2": _block_lstm,

@@ -10,8 +10,10 @@ from coldchain.passes.lowering.tensor_arrays import lists_for_arrays
 from coldchain.passes.optimize import OPTIMIZATIONS, Pass, run_passes
 
 _NO_TARGET_HAS = formulas_for(
-    "BlockLSTM", "BlockLSTMV2", "CheckNumerics", "Inv", "MulNoNan", "PlaceholderWithDefault", "Select", "Xlog1py"
-)
+    "BlockLSTM", "BlockLSTMV2", "Bucketize", "CheckNumerics", "DynamicPartition", "DynamicStitch", "Inv", "LowerBound",
+    "MulNoNan", "ParallelDynamicStitch", "PlaceholderWithDefault", "SegmentMean", "SegmentSum", "Select",
+    "SparseSegmentMean", "SparseSegmentSqrtN", "SparseSegmentSum", "SparseTensorDenseMatMul", "UpperBound", "Xlog1py",
+)  # fmt: skip
 
 
 def prepare(graph: Graph) -> Graph:

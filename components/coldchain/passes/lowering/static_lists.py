@@ -5,7 +5,7 @@ import tensorflow as tf
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor
 from coldchain.graph.shapes import Shapes
-from coldchain.passes.lowering.editing import producer
+from coldchain.passes.lowering.editing import operands, producer
 
 _LONGEST = 4096
 
@@ -20,6 +20,11 @@ def static_lists(graph: Graph) -> bool:
         lists: dict[Tensor, Items] = {}
         for node in body.in_order():
             if "TensorList" not in node.op:
+                continue
+            whole = operands(body, producer(body, node.inputs[0]), "TensorListFromTensor")
+            if node.op == "TensorListStack" and whole:
+                node.become("Identity", whole[:1], T=node.attr("element_dtype"))
+                changed = True
                 continue
             earlier = lists.get(producer(body, node.inputs[0]))
             if (items := _made(body, node, shapes) if earlier is None else _written(body, node, earlier)) is not None:

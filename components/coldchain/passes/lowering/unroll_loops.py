@@ -4,11 +4,9 @@ from collections.abc import Sequence
 
 from coldchain.arrays import Array
 from coldchain.graph.calls import WHILE_OPS
-from coldchain.graph.evaluate import evaluate
-from coldchain.graph.graphdef import is_stateful
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor
-from coldchain.passes.lowering.editing import inline
+from coldchain.passes.lowering.editing import computed, inline
 
 MAX_NODES = 6000
 
@@ -55,17 +53,5 @@ def _arguments(function: Body, outputs: Sequence[str]) -> set[int]:
 
 
 def _run(graph: Graph, function: Body, arguments: dict[int, Array], outputs: Sequence[str]) -> list[Array] | None:
-    known = {function.inputs[i]: [value] for i, value in arguments.items()}
-    needed = function.ancestors(outputs)
-    for node in function.in_order():
-        if node.name in needed and node.name not in known:
-            inputs = [known[tensor.node][tensor.port] for tensor in node.inputs]
-            if node.value is not None or node.op == "Identity":
-                known[node.name] = inputs if node.value is None else [node.value]
-            elif node.functions() or "TensorList" in node.op or is_stateful(node, graph):
-                return None
-            elif results := evaluate(node, inputs):
-                known[node.name] = results
-            else:
-                return None
-    return [known[name][0] for name in outputs]
+    given = {Tensor(function.inputs[i]): value for i, value in arguments.items()}
+    return computed(graph, function, given, [Tensor(name) for name in outputs])

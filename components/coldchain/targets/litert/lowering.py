@@ -11,8 +11,10 @@ from coldchain.passes.lowering.dense_lists import dense_lists
 from coldchain.passes.lowering.einsum import matmul_for_einsum
 from coldchain.passes.lowering.float_types import compute_in_float32
 from coldchain.passes.lowering.formulas import formulas_for
+from coldchain.passes.lowering.known_channels import known_channels
 from coldchain.passes.lowering.prepare import lower, prepare
 from coldchain.passes.lowering.static_lists import static_lists
+from coldchain.passes.lowering.string_tables import scan_keys, string_tables
 from coldchain.passes.lowering.suppression import padded_suppression, split_combined_suppression
 from coldchain.passes.lowering.unroll_loops import unroll_loops
 from coldchain.targets.converting import run_converter
@@ -32,8 +34,8 @@ def write_litert(
 ) -> list[str]:
     graph = prepare(graph)
     notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64], kept_at_ends=[tf.float16, tf.float64])
-    lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression, _FORMULAS)
-    lower(graph, unroll_loops, static_lists, dense_lists)
+    lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression)
+    lower(graph, string_tables(scan_keys), unroll_loops, static_lists, dense_lists, _FORMULAS, known_channels)
     options = (tf_ops, precision, calibration and str(calibration.absolute()))
     run_converter(convert_graph, graph, file, *options, runtime="LiteRT", machine=machine)
     return notes

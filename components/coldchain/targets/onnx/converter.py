@@ -10,6 +10,7 @@ from coldchain_registry.bundle import Contract
 from coldchain_registry.pyfunc_loader import import_onnxruntime, open_onnx
 
 OPSET = 18
+ML_DOMAIN = "ai.onnx.ml"
 MARKER_OP = "PyFuncStateless"
 """Stands in a lowered graph for an ONNX op that TensorFlow has no word for. Its token names the op."""
 
@@ -48,8 +49,11 @@ def _converted(graph_file: Path, contract: Contract) -> Any:
     import tensorflow as tf
     from tf2onnx import optimizer, tfonnx
 
+    graph_def = tf.compat.v1.GraphDef.FromString(graph_file.read_bytes())
+    _name_apart(graph_def)
     with tf.Graph().as_default() as imported:
-        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(graph_file.read_bytes()), name="")
+        tf.import_graph_def(graph_def, name="")
+        del graph_def
         graph = tfonnx.process_tf_graph(
             imported,
             continue_on_error=True,
@@ -59,13 +63,38 @@ def _converted(graph_file: Path, contract: Contract) -> Any:
             custom_op_handlers={MARKER_OP: (_marked_op, []), "SelectV2": (_where, [])},
         )
         model = optimizer.optimize_graph(graph).make_model("", graph_name="model")
+    for loop in (node for node in all_nodes(model.graph) if node.op_type == "Loop"):
+        for counter in loop.attribute[0].g.input[:2]:  # tf2onnx may leave out that these are scalars
+            counter.type.tensor_type.shape.SetInParent()
     del model.opset_import[1:]
+    if any(node.domain == ML_DOMAIN for node in all_nodes(model.graph)):
+        model.opset_import.add(domain=ML_DOMAIN, version=2)
     return model
+
+
+def _name_apart(graph_def: Any) -> None:
+    """An ONNX subgraph sees the names around it, so no function may use a name that another does."""
+    for number, function in enumerate(graph_def.library.function):
+        prefix, signature = f"f{number}_", function.signature
+        for item in (*signature.input_arg, *signature.output_arg, *function.node_def):
+            item.name = prefix + item.name
+        for node in function.node_def:
+            node.input[:] = [prefix + name for name in node.input]
+        results = {prefix + name: prefix + tensor for name, tensor in function.ret.items()}
+        function.ret.clear()
+        function.ret.update(results)
+    for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
+        for node in (node for node in nodes if node.op == "If"):
+            node.op = "StatelessIf"  # tf2onnx takes an If with no arguments for one that it has already converted
 
 
 def _marked_op(graph: Any, node: Any, name: str, arguments: Any) -> None:
     wanted = json.loads(node.get_attr_value("token"))
-    node.type = wanted["op"]
+    node.type, node.domain = wanted["op"], wanted["domain"]
+    inputs = list(node.input)
+    for index in wanted["absent"]:
+        inputs.insert(index, "")
+    graph.replace_inputs(node, inputs)
     node.attr.clear()
     for key, value in wanted["attributes"].items():
         node.set_attr(key, value)

@@ -13,10 +13,13 @@ from coldchain.passes.lowering.float_types import compute_in_float32
 from coldchain.passes.lowering.formulas import formulas_for
 from coldchain.passes.lowering.prepare import lower, prepare
 from coldchain.passes.lowering.static_lists import static_lists
+from coldchain.passes.lowering.string_tables import string_tables
 from coldchain.passes.lowering.suppression import split_combined_suppression
 from coldchain.targets.converting import run_converter
 from coldchain.targets.onnx.converter import convert_graph
-from coldchain.targets.refusals import LacksOps
+from coldchain.targets.onnx.fusions.recurrent import fuse_recurrent
+from coldchain.targets.onnx.markers import encode_labels
+from coldchain.targets.refusals import LacksOps, require_distinct_names
 from coldchain_registry.errors import Refused
 
 _FORMULAS = formulas_for(
@@ -27,11 +30,7 @@ _FORMULAS = formulas_for(
 
 def write_onnx(graph: Graph, file: Path, machine: Machine) -> list[str]:
     """ONNX Runtime has float64 kernels for some ops only, so float64 is tried first and then given up."""
-    if shared := sorted(graph.contract.inputs.keys() & graph.contract.outputs.keys()):
-        raise LacksOps(
-            f'"{shared[0]}" is the name of an input and of an output, and ONNX has one name for each tensor.\n'
-            "  Rename one of them, with --output NAME=TENSOR."
-        )
+    require_distinct_names(graph, "ONNX")
     try:
         return _write(graph, file, machine, [tf.float16, tf.bfloat16])
     except Refused as error:
@@ -43,6 +42,7 @@ def write_onnx(graph: Graph, file: Path, machine: Machine) -> list[str]:
 def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) -> list[str]:
     graph = prepare(graph)
     notes = compute_in_float32(graph, lacking, kept_at_ends=[tf.float16, tf.float64])
+    lower(graph, fuse_recurrent, string_tables(encode_labels))
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, _FORMULAS, static_lists, dense_lists)
     run_converter(convert_graph, graph, file, runtime="ONNX", machine=machine)
     return notes

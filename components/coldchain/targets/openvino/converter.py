@@ -14,15 +14,7 @@ _BLAMED = re.compile(r"(?:No conversion rule found for operations:|Conversion is
 def convert_graph(graph_file: str, ends: dict[str, Any], file: str) -> Failure | None:
     openvino, contract = import_openvino(), Contract(**ends)
     try:
-        read = openvino.Core().read_model(graph_file)
-        inputs = [_find(read.inputs, spec.tensor) for spec in contract.inputs.values()]
-        outputs = [_find(read.outputs, spec.tensor) for spec in contract.outputs.values()]
-        for node in read.get_ops():
-            for port in node.outputs():
-                port.get_tensor().set_names(set())
-        for name, port in zip([*contract.inputs, *contract.outputs], [*inputs, *outputs], strict=True):
-            port.get_tensor().add_names({name})
-        model = openvino.Model([port.get_node() for port in outputs], [port.get_node() for port in inputs], "model")
+        model = _converted(openvino, graph_file, contract)
         openvino.save_model(model, file, compress_to_fp16=False)
         open_openvino(Path(file), ends, threads=1)
     except Exception as error:  # OpenVINO raises all kinds
@@ -30,11 +22,23 @@ def convert_graph(graph_file: str, ends: dict[str, Any], file: str) -> Failure |
     return None
 
 
-def _find(ports: list[Any], tensor: str) -> Any:
-    for port in ports:
-        if tensor in port.get_names():
-            return port
-    raise LookupError(f"its reader lost the tensor {tensor}.")
+def _converted(openvino: Any, graph_file: str, contract: Contract) -> Any:
+    """OpenVINO's reader reorders the ends, gives them several names, and drops inputs that nothing reads."""
+    read = openvino.Core().read_model(graph_file)
+    parameters, results = (
+        {name: port.get_node() for port in ports for name in port.get_names()} for ports in (read.inputs, read.outputs)
+    )
+    inputs = [
+        parameters.get(spec.tensor) or openvino.opset13.parameter([size or -1 for size in spec.shape or ()], spec.dtype)
+        for spec in contract.inputs.values()
+    ]
+    outputs = [results[spec.tensor] for spec in contract.outputs.values()]
+    for node in read.get_ops():
+        for port in node.outputs():
+            port.get_tensor().set_names(set())
+    for name, node in zip([*contract.inputs, *contract.outputs], [*inputs, *outputs], strict=True):
+        node.output(0).get_tensor().add_names({name})
+    return openvino.Model(outputs, inputs, "model")
 
 
 def halve_weights(full: str, file: str) -> None:

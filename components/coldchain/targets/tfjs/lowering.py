@@ -1,10 +1,12 @@
 """What a graph goes through on its way to TF.js, and which ops it may hold by then."""
 
+import math
 from pathlib import Path
 
 import tensorflow as tf
 
 from coldchain.graph.model import Graph
+from coldchain.graph.shapes import Shapes
 from coldchain.passes.lowering.channels_last import channels_last
 from coldchain.passes.lowering.dense_lists import dense_lists
 from coldchain.passes.lowering.einsum import matmul_for_einsum
@@ -13,8 +15,9 @@ from coldchain.passes.lowering.formulas import formulas_for
 from coldchain.passes.lowering.narrow_integers import wrap_narrow_integers
 from coldchain.passes.lowering.prepare import lower, prepare
 from coldchain.passes.lowering.static_lists import static_lists
+from coldchain.passes.lowering.string_tables import scan_keys, string_tables
 from coldchain.passes.lowering.suppression import padded_suppression, split_combined_suppression
-from coldchain.targets.refusals import require_ops
+from coldchain.targets.refusals import LacksOps, require_ops
 from coldchain.targets.tfjs.model_json import write_model
 
 # The TensorFlow ops that TF.js runs, less its lists, which lose tensors that they still hold, and its random ops.
@@ -37,18 +40,20 @@ OPS = frozenset(
     UpperBound Where While ZerosLike
     """.split()  # noqa: SIM905
 )
+MAX_TENSOR_BYTES = 2 << 30
 _FORMULAS = formulas_for(
     "BatchMatMulV3", "ClipByValue", "DivNoNan", "EnsureShape", "Erfc", "FakeQuantWithMinMaxArgs",
     "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "L2Loss", "OneHot", "ReverseSequence", "Rint",
-    "Softsign", "SpaceToDepth", "Xdivy", "Xlogy",
+    "Softsign", "SpaceToDepth", "UnsortedSegmentSum", "Xdivy", "Xlogy",
 )  # fmt: skip
 
 
 def write_tfjs(graph: Graph, file: Path, *, halve_weights: bool = False) -> list[str]:
     graph = prepare(graph)
     notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64])
-    lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression, _FORMULAS)
-    lower(graph, static_lists, dense_lists)
+    lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression)
+    lower(graph, string_tables(scan_keys), static_lists, dense_lists, _FORMULAS)
+    _require_room(graph)
     require_ops(graph, "TF.js", graph.op_counts().keys() - OPS)
     types = {dtype for node in graph.nodes() for _, dtype in node.outputs()}
     if others := sorted(dtype.name for dtype in types if dtype.is_integer and dtype != tf.int32):
@@ -58,3 +63,14 @@ def write_tfjs(graph: Graph, file: Path, *, halve_weights: bool = False) -> list
     wrap_narrow_integers(graph)
     write_model(graph, file, halve_weights=halve_weights)
     return notes
+
+
+def _require_room(graph: Graph) -> None:
+    for body in graph.bodies():
+        shapes = Shapes(graph, body)
+        for node in body:
+            if (size := 4 * math.prod(size or 1 for size in shapes[node.output] or ())) > MAX_TENSOR_BYTES:
+                raise LacksOps(
+                    f"{node.name} ({node.op}) makes a tensor of {size / 2**30:.1f} GiB; a browser holds 2 at most.\n"
+                    "  If it is in a branch that you do not use, fix the choice with --pin."
+                )

@@ -1,0 +1,108 @@
+"""Formulas for the ops that sort values into places: partitions, segments, sparse products and buckets."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from coldchain.graph.node import Node
+from coldchain.passes.lowering.editing import Rule, sizes_of
+
+
+def _column(vector: Any, like: Any) -> Any:
+    """`vector`, shaped to broadcast along the first axis of `like`."""
+    return tf.reshape(vector, [-1, *[1] * (like.shape.rank - 1)])
+
+
+def _partition(node: Node, data: Any, parts: Any) -> Any:
+    if parts.shape.rank != 1:
+        return None
+    numbers = range(node.attr("num_partitions"))
+    return [tf.gather(data, tf.reshape(tf.where(tf.equal(parts, number)), [-1])) for number in numbers]
+
+
+def _stitch(node: Node, *inputs: Any) -> Any:
+    """Only for places that are all different: known ones, or any in the parallel op, which promises no order."""
+    places, parts = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
+    if any(item.shape.rank != 1 for item in places) or any(part.shape.rank is None for part in parts):
+        return None
+    rows = tf.concat([part for part in parts if part.shape[0] != 0] or parts, 0)
+    known = [tf.get_static_value(item) for item in places]
+    if all(item is not None for item in known):
+        joined = np.concatenate(known)
+        return tf.gather(rows, np.argsort(joined)) if sorted(joined) == list(range(len(joined))) else None
+    if node.op != "ParallelDynamicStitch":
+        return None
+    joined = tf.concat(places, 0)
+    return tf.gather(rows, tf.math.top_k(-joined, tf.size(joined)).indices)
+
+
+def _sparse_segments(node: Node, data: Any, indices: Any, segments: Any) -> Any:
+    return _segments(node, tf.gather(data, indices), segments)
+
+
+def _segments(node: Node, data: Any, segments: Any) -> Any:
+    if data.shape.rank is None:
+        return None
+    segments = tf.cast(tf.reshape(segments, [-1]), tf.int32)
+    count = tf.reduce_max(tf.concat([segments, [-1]], 0)) + 1
+    sums = tf.math.unsorted_segment_sum(data, segments, count)
+    if node.op.endswith("Sum"):
+        return sums
+    sizes = tf.maximum(tf.math.unsorted_segment_sum(tf.ones_like(segments, data.dtype), segments, count), 1)
+    return sums / _column(tf.sqrt(sizes) if node.op.endswith("SqrtN") else sizes, data)
+
+
+def _unsorted_sum(node: Node, data: Any, segments: Any, count: Any) -> Any:
+    """TensorFlow's ScatterNd adds what falls on one place. Rows of a negative segment go to a place that is cut off."""
+    if segments.shape.rank != 1 or data.shape.rank is None:
+        return None
+    places = tf.maximum(tf.cast(segments, tf.int32), -1)[:, None] + 1
+    return tf.scatter_nd(places, data, [tf.cast(count, tf.int32) + 1, *sizes_of(data)[1:]])[1:]
+
+
+def _sparse_product(node: Node, indices: Any, values: Any, shape: Any, dense: Any) -> Any:
+    row, column = (1, 0) if node.attr("adjoint_a") else (0, 1)
+    indices = tf.cast(tf.reshape(indices, [-1, 2]), tf.int32)
+    terms = tf.gather(tf.transpose(dense) if node.attr("adjoint_b") else dense, indices[:, column])
+    return tf.math.unsorted_segment_sum(
+        terms * tf.reshape(values, [-1, 1]), indices[:, row], tf.cast(shape[row], tf.int32)
+    )
+
+
+def _bound(node: Node, edges: Any, values: Any) -> Any:
+    edges, values = tf.expand_dims(edges, 1), tf.expand_dims(values, 2)
+    passed = tf.logical_not(values < edges) if node.op == "UpperBound" else edges < values
+    return tf.cast(tf.reduce_sum(tf.cast(passed, tf.int32), 2), node.attr("out_type"))
+
+
+def _bucketize(node: Node, x: Any) -> Any:
+    below = tf.cast(tf.expand_dims(x, -1), tf.float32) < np.array(node.attr("boundaries"), np.float32)
+    return tf.reduce_sum(tf.cast(tf.logical_not(below), tf.int32), -1)
+
+
+def _top_k(node: Node, x: Any, count: Any) -> Any:
+    """For a runtime that fails on a count of zero. The item that is added loses every tie, as it comes last."""
+    if tf.get_static_value(count) is not None or x.shape.rank is None or "at_least_one" in node.name:
+        return None
+    lowest = tf.constant(-np.inf if x.dtype.is_floating else x.dtype.min, x.dtype)
+    padded = tf.concat([x, tf.fill([*sizes_of(x)[:-1], 1], lowest)], -1)
+    return [part[..., :count] for part in tf.math.top_k(padded, tf.maximum(count, 1), name="at_least_one")]
+
+
+INDEXING: dict[str, Rule] = {
+    "Bucketize": _bucketize,
+    "DynamicPartition": _partition,
+    "DynamicStitch": _stitch,
+    "LowerBound": _bound,
+    "ParallelDynamicStitch": _stitch,
+    "SegmentMean": _segments,
+    "SegmentSum": _segments,
+    "SparseSegmentMean": _sparse_segments,
+    "SparseSegmentSqrtN": _sparse_segments,
+    "SparseSegmentSum": _sparse_segments,
+    "SparseTensorDenseMatMul": _sparse_product,
+    "TopKV2": _top_k,
+    "UnsortedSegmentSum": _unsorted_sum,
+    "UpperBound": _bound,
+}

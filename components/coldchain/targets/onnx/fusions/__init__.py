@@ -1,0 +1,1 @@
+"""Passes that find a layer in the arithmetic that spells it out, and write it as ONNX Runtime computes it fastest."""

@@ -1,0 +1,31 @@
+"""ONNX ops that TensorFlow has no word for. In a lowered graph a marker stands for each, until tf2onnx meets it."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from coldchain.arrays import Array
+from coldchain.targets.onnx.converter import MARKER_OP, ML_DOMAIN
+
+
+def onnx_op(op: str, inputs: Sequence[Any], results: Sequence[Any], domain: str = "", **attributes: Any) -> list[Any]:
+    """In a rule: the outputs of an ONNX op, which `results` describes as TensorSpecs. None is an absent input."""
+    absent = [index for index, tensor in enumerate(inputs) if tensor is None]
+    token = json.dumps({"op": op, "domain": domain, "absent": absent, "attributes": attributes})
+    given = [tensor for tensor in inputs if tensor is not None]
+    outputs = getattr(tf.raw_ops, MARKER_OP)(input=given, token=token, Tout=[spec.dtype for spec in results])
+    return [tf.ensure_shape(output, spec.shape) for output, spec in zip(outputs, results, strict=True)]
+
+
+def encode_labels(keys: Array, queries: Any) -> Any:
+    """A `Search` by hash map. ONNX's strings are UTF-8, so a key that is not can never be asked for."""
+    places = {key.decode(errors="replace"): place for place, key in enumerate(keys, 1) if _is_text(key)}
+    table = {"keys_strings": list(places), "values_int64s": list(places.values()), "default_int64": 0}
+    (found,) = onnx_op("LabelEncoder", [queries], [tf.TensorSpec(queries.shape, tf.int64)], ML_DOMAIN, **table)
+    return tf.reshape(tf.cast(found, tf.int32), [-1])
+
+
+def _is_text(key: bytes) -> bool:
+    return key.decode(errors="replace").encode() == key
