@@ -7,7 +7,7 @@ export MLFLOW_MODEL_CATALOG_URI :=
 export AWS_EC2_METADATA_DISABLED := true
 export DO_NOT_TRACK := true
 
-.PHONY: demo test test-integration bench lint constraints programs
+.PHONY: demo test test-integration test-install bench lint constraints programs
 
 demo: .venv/core-installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" coldchain demo
@@ -18,6 +18,9 @@ test: .venv/all-installed programs
 
 test-integration: .venv/all-installed
 	$(BIN)/pytest -q -m integration tests/integration
+
+test-install: $(BIN)/uv
+	.ci/check-install
 
 # CORPUS may name a folder of cases; its mlperf_tiny_* models then make a second table.
 bench: .venv/all-installed
