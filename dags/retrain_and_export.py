@@ -1,32 +1,38 @@
-"""Retrain a model every week, then freeze, check, sign and register it. Replace `train` with your own."""
+"""Retrain a model every week, then freeze, check, sign and register it. Replace `train` with your own.
+
+A DAG with `schedule=Asset("digits-frozen")` runs after each export, and the event's `extra` names the version.
+"""
 
 from datetime import UTC, datetime
+from typing import Any
 
-from airflow.sdk import dag, task
+from airflow.sdk import Asset, Param, dag, task
 
-from coldchain.airflow import export_model
+from coldchain.airflow import connected, export_model
 
 
 @task
-def train() -> str:
+def train(params: Any = None) -> str:
     """Register a new version in MLflow, and return its `models:/` URI."""
     from coldchain.examples import digits
-    from coldchain.services import Services
 
-    with Services().tracking.logging_to("digits"):
-        uri, _ = digits.train()
+    with connected() as services, services.tracking.logging_to("digits"):
+        uri, _ = digits.train(epochs=params["epochs"])
     return uri
 
 
 @dag(
+    description="Trains the digit classifier and publishes a checked, signed export.",
     schedule="@weekly",
     start_date=datetime(2026, 1, 1, tzinfo=UTC),
     catchup=False,
     max_active_runs=1,
-    tags=["coldchain"],
+    params={"epochs": Param(10, type="integer", minimum=1)},
+    tags={"coldchain"},
+    doc_md=__doc__,
 )
 def retrain_and_export() -> None:
-    export_model(train())
+    export_model(train(), asset=Asset("digits-frozen"))
 
 
 retrain_and_export()

@@ -8,4 +8,7 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "coldchain",
         "name": "Coldchain",
         "description": "Freeze, check, sign and promote TensorFlow models from MLflow.",
+        "operators": [{"integration-name": "Coldchain", "python-modules": ["coldchain.airflow.operators"]}],
+        "triggers": [{"integration-name": "Coldchain", "python-modules": ["coldchain.airflow.trigger"]}],
+        "extra-links": ["coldchain.airflow.operators.MlflowVersionLink"],
     }

@@ -8,16 +8,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
+from typing import TYPE_CHECKING
 
 from coldchain.services import Services
 from coldchain_registry import planning
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import ColdchainError, Unavailable, is_outage
 from coldchain_registry.following import StepResult, repair, take_step
-from coldchain_registry.marks import Attempt
 from coldchain_registry.model_uri import EXPORT_SUFFIX
 from coldchain_registry.planning import Plan, Step
 from coldchain_registry.promotion_log import logged_names
+
+if TYPE_CHECKING:
+    from coldchain_registry.tracking import Version
 
 log = logging.getLogger(__name__)
 
@@ -63,13 +66,11 @@ class Reconciler:
                 with self.apart(name):
                     planning.begin_watch(self.services.registry, name)
 
-    def attempts(self) -> list[Attempt]:
+    def unexported(self) -> list["Version"]:
         """The pending exports. Models take turns, so that a bounded run starves none."""
-        queues = [
-            [Attempt.at(version, self.services.settings.watch(name).build_text) for version in plan.exports]
-            for name, plan in self.plans().items()
+        return [
+            version for version in chain(*zip_longest(*(plan.exports for plan in self.plans().values()))) if version
         ]
-        return [attempt for attempt in chain(*zip_longest(*queues)) if attempt]
 
     def repair(self, names: Iterable[str] | None = None) -> list[str]:
         """Make MLflow show what the store says of some exported models, or of all."""
@@ -83,7 +84,7 @@ class Reconciler:
         return changes
 
     def follow(self, name: str, by: str) -> list[StepResult]:
-        """Take each alias of one model as far as it goes. One may open the way for the next, so each is planned anew."""
+        """Take each alias of one model as far as it goes. One may open the way for the next, so plan each anew."""
         results = []
         with self.apart(name):
             for alias, _ in self.services.settings.watch(name).policy.followers():

@@ -13,7 +13,7 @@ from coldchain_registry.errors import ColdchainError
 
 
 def replay_bundle(settings: Settings, child: Child, bundle: Path, subject: str) -> tuple[int, list[Remark]]:
-    """How many variants ran, a finding for each that disagrees with the source, and a note for each that did not run."""
+    """How many variants ran, with a finding for each that gave other outputs and a note for each left out."""
     manifest, checks, machine = Manifest.read(bundle), Checks.read(bundle), settings.machine()
     replayed, remarks = 0, list[Remark]()
     for name, variant in manifest.variants.items():

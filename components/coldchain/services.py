@@ -88,6 +88,19 @@ class Services:
         return self.home
 
 
+def shared_services(config: Config) -> Services:
+    """For Airflow, whose processes would each take the embedded default from a working folder of their own."""
+    services = Services(config)
+    settings = services.settings
+    if not (settings.tracking_uri and settings.store) and not settings.home.is_absolute():
+        raise UsageError(
+            f"No {'store' if settings.tracking_uri else 'MLflow'} is configured. Add the Airflow connections "
+            "coldchain_mlflow and coldchain_store, or set MLFLOW_TRACKING_URI and COLDCHAIN_STORE.\n"
+            "  On a single machine, COLDCHAIN_HOME may name the absolute path of a .coldchain folder instead."
+        )
+    return services
+
+
 def current_user() -> str:
     try:
         return getpass.getuser()

@@ -1,5 +1,6 @@
 """Settings and recipes, from `coldchain.toml` and the environment. The environment wins."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -76,12 +77,13 @@ class Settings(BaseSettings):
 
 
 Config = Settings | Path | str | None
-"""Settings, the file to read them from, or None for `./coldchain.toml` if there is one."""
+"""Settings, the file to read them from, or None for `$COLDCHAIN_CONFIG` or else any `./coldchain.toml`."""
 
 
 def load_settings(config: Config = None) -> Settings:
     if isinstance(config, Settings):
         return config
+    config = config or os.environ.get("COLDCHAIN_CONFIG")
     file = Path(config or DEFAULT_FILE)
     keys = _read(file) if config or file.exists() else {}
     folder = file.resolve().parent

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 STATE_TAG = "coldchain.state"
 PROBLEM_TAG = "coldchain.problem"
 """On a source version, for people: why it has no export."""
+RUN_TAG = "coldchain.airflow_run"
+"""On a source version: the run that last took up its export. Other runs leave it alone while that one lives."""
 FOLLOW_TAG = "coldchain.follow"
 """With `.ALIAS` added: on a source model, the mark; on its version, the same in words."""
 

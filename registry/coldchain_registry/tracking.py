@@ -154,10 +154,11 @@ class Tracking(Runs):
         for tries_left in (2, 1, 0):
             with self.translated():
                 try:
-                    return call(*arguments)
+                    call(*arguments)
+                    return
                 except MlflowException as error:
                     if if_present and is_missing(error):
-                        return None
+                        return
                     # BAD_REQUEST is what the loser of a race to set something first is told.
                     if not tries_left or (error.error_code != "BAD_REQUEST" and tries_left < 2):
                         raise

@@ -10,6 +10,7 @@ from coldchain.settings import Config
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import CheckFailed, UsageError
 from coldchain_registry.following import StepResult
+from coldchain_registry.marks import Attempt
 from coldchain_registry.planning import Waiting
 from coldchain_registry.publish import Export
 
@@ -48,7 +49,8 @@ def reconcile(*, retry: bool = False, backfill: int | None = None, config: Confi
     repairs = reconciler.repair()
     reconciler.begin_watches()
     exports = []
-    for attempt in reconciler.attempts():
+    for version in reconciler.unexported():
+        attempt = Attempt.at(version, services.settings.watch(version.name).build_text)
         try:
             with reconciler.apart(str(attempt.uri)), attempt.marking_failure(lambda: services.tracking):
                 exports.append(pipeline.run(services, attempt))

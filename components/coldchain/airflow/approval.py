@@ -1,0 +1,117 @@
+"""A person's approval. Each request is a run of its own, so that waiting for one holds up nothing else."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.providers.standard.operators.hitl import ApprovalOperator
+from airflow.sdk import DAG, Param, TriggerRule
+from airflow.sdk.exceptions import AirflowSkipException
+
+from coldchain.airflow.operators import Call, ColdchainOperator
+from coldchain_registry.errors import CheckFailed
+from coldchain_registry.model_uri import ModelUri
+
+if TYPE_CHECKING:
+    from coldchain_registry.planning import Step
+
+APPROVAL_DAG = "approve_promotion"
+_MAX_OPEN_REQUESTS = 1000
+
+
+def approval_dag(config: str | None = None, signing_queue: str | None = None, **approval: Any) -> DAG:
+    """The DAG that `promote_followers` starts. `approval` goes to `ApprovalOperator`: `assigned_users`, `notifiers`."""
+    with DAG(
+        APPROVAL_DAG,
+        description="Asks a person to approve one promotion. Started by the registry DAG.",
+        schedule=None,
+        is_paused_upon_creation=False,
+        max_active_runs=_MAX_OPEN_REQUESTS,
+        params={"model": Param("", type="string"), "request": Param("", type="string")},
+        tags={"coldchain"},
+    ) as dag:
+        review = ColdchainOperator(task_id="review", step=_review, config=config, with_key=True, multiple_outputs=True)
+        ask = ApprovalOperator(task_id="ask", subject=review.output["subject"], body=review.output["body"], **approval)  # type: ignore[index]
+        record = ColdchainOperator(
+            task_id="record_answer",
+            step=_record,
+            config=config,
+            with_key=True,
+            queue=signing_queue,
+            trigger_rule=TriggerRule.NONE_FAILED,
+        )
+        # A rejection skips the task that comes next, and it must be recorded too.
+        ask >> EmptyOperator(task_id="approved") >> record
+    return dag
+
+
+def approval_requests(call: Call, steps: Iterable["Step"]) -> list[dict[str, Any]]:
+    """A run to start for each step that has no live one. A run that ended without settling its step is followed up."""
+    requests = []
+    for step in steps:
+        title = re.sub(r"[^A-Za-z0-9_-]", "_", f"{step.model[:80]}-{step.mark.source.number}-to-{step.alias[:80]}")
+        for asked in count(1):
+            run_id = f"{title}__{step.id[:12]}-{asked}"
+            if not call.context["ti"].get_dr_count(APPROVAL_DAG, run_ids=[run_id]):
+                requests.append({"trigger_run_id": run_id, "conf": {"model": step.model, "request": step.id}})
+                break
+            if call.is_live(APPROVAL_DAG, run_id):
+                break
+    return requests
+
+
+def _review(call: Call) -> dict[str, str]:
+    from coldchain_registry.following import try_step
+
+    services, step = call.services, _open_step(call)
+    policy = services.settings.watch(step.model).policy.gates(step.alias)
+    promotion = try_step(services.registry, step, policy, None, call.by, None)
+    call.show(ModelUri(promotion.name, promotion.version))
+    holder = f"version {promotion.previous_version}" if promotion.previous_version else "no version"
+    facts = [
+        f"Source: {ModelUri(step.model, step.mark.source.number)}, which is now {step.follow}",
+        f"{step.alias} is held by {holder}",
+    ]
+    gates = [f"{gate.verdict:5} {gate.gate}: {gate.detail}" for gate in promotion.gates if gate.gate != "approval"]
+    link = [f"[Open this version in MLflow]({call.operator.link})"] if call.operator.link else []
+    return {
+        "subject": f"Promote {promotion.name} version {promotion.version} to {step.alias}?",
+        "body": "\n\n".join([_verbatim([*facts, "", *gates]), "The gates run again after your answer.", *link]),
+    }
+
+
+def _record(call: Call) -> dict[str, str]:
+    from coldchain.reconciling import Reconciler
+    from coldchain_registry.following import reject_step
+
+    if (answer := call.context["ti"].xcom_pull("ask")) is None:
+        raise AirflowSkipException("Nobody was asked.")
+    step, person = _open_step(call), answer["responded_by_user"]["name"]
+    call.show(ModelUri(step.model, step.mark.source.number))
+    if answer["chosen_options"] == [ApprovalOperator.APPROVE]:
+        result = Reconciler(call.services).take(step, call.by, approved_by=person)
+    else:
+        result = reject_step(call.services.registry, step, person)
+    if result.state == "refused":
+        raise CheckFailed(result.detail)
+    return {"state": result.state, "detail": result.detail}
+
+
+def _open_step(call: Call) -> "Step":
+    """The run's params only choose among what the registry says is open, so they cannot promote anything else."""
+    from coldchain.reconciling import Reconciler
+
+    params = call.context["params"]
+    plan = Reconciler(call.services).plan(params["model"])
+    for step in plan.approvals + plan.steps:
+        if step.id == params["request"]:
+            return step
+    raise AirflowSkipException("This request is no longer open: the source alias or the promoted one has moved since.")
+
+
+def _verbatim(lines: Sequence[str]) -> str:
+    """A Markdown code block, in which a model's or a metric's name cannot become a link or an image."""
+    return textwrap.indent("\n".join(lines), "    ", lambda _: True)

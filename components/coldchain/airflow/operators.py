@@ -1,0 +1,103 @@
+"""The one operator: it connects, calls a step, and decides whether a failure is worth another try."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NoReturn
+from urllib.parse import quote
+
+from airflow.sdk import BaseOperator, BaseOperatorLink, Context
+from airflow.sdk.exceptions import AirflowFailException
+
+from coldchain.airflow.connections import connected, mlflow_ui
+from coldchain.isolation import ChildRaised
+from coldchain_registry.errors import ColdchainError, is_outage
+from coldchain_registry.model_uri import ModelUri
+
+if TYPE_CHECKING:
+    from coldchain.services import Services
+
+MAX_REASON_LENGTH = 4000
+
+
+class MlflowVersionLink(BaseOperatorLink):
+    name = "MLflow version"
+
+    def get_link(self, operator: BaseOperator, *, ti_key: Any) -> str:
+        return operator.link if isinstance(operator, ColdchainOperator) else ""
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a step is given, beside its arguments."""
+
+    services: "Services"
+    context: Context
+    operator: "ColdchainOperator"
+
+    @property
+    def run(self) -> dict[str, str]:
+        instance = self.context["ti"]
+        return {"dag_id": instance.dag_id, "run_id": instance.run_id}
+
+    @property
+    def by(self) -> str:
+        return "Airflow {dag_id}, run {run_id}".format(**self.run)
+
+    def is_live(self, dag_id: str, run_id: str) -> bool:
+        return self.context["ti"].get_dr_count(dag_id, run_ids=[run_id], states=["queued", "running"]) > 0
+
+    def show(self, uri: ModelUri) -> None:
+        """Name a mapped task after the first version that it shows, and link the task to the last."""
+        self.operator.subject = self.operator.subject or str(uri).removeprefix("models:/")
+        if ui := mlflow_ui(self.services):
+            version = f"/versions/{uri.version}" if uri.version else ""
+            self.operator.link = f"{ui}/#/models/{quote(uri.name, safe='')}{version}"
+
+
+class ColdchainOperator(BaseOperator):
+    """Call `step(call, **arguments)`, whose result is small JSON. An outage is retried for about 20 minutes."""
+
+    template_fields = ("arguments", "config")
+    template_fields_renderers = {"arguments": "json"}
+    operator_extra_links = (MlflowVersionLink(),)
+    custom_operator_name = "Coldchain"
+    ui_color = "#d6ecfa"
+
+    def __init__(
+        self,
+        *,
+        step: Callable[..., Any],
+        arguments: Mapping[str, Any] | None = None,
+        config: str | None = None,
+        with_key: bool = False,
+        retries: int = 6,
+        retry_delay: timedelta = timedelta(seconds=15),
+        retry_exponential_backoff: float = 2,
+        max_retry_delay: timedelta = timedelta(minutes=10),
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            retries=retries,
+            retry_delay=retry_delay,
+            retry_exponential_backoff=retry_exponential_backoff,
+            max_retry_delay=max_retry_delay,
+            **{name: value for name, value in kwargs.items() if (name, value) != ("queue", None)},
+        )
+        self.step, self.arguments, self.config, self.with_key = step, dict(arguments or {}), config, with_key
+        self.subject = self.link = ""
+
+    def execute(self, context: Context) -> Any:
+        try:
+            with connected(self.config, with_key=self.with_key) as services:
+                return self.step(Call(services, context, self), **self.arguments)
+        except (ColdchainError, ChildRaised) as error:
+            if is_outage(error):
+                raise
+            fail(context, str(error))
+
+
+def fail(context: Context, reason: str) -> NoReturn:
+    """Fail with no retry. The reason is in the log, and in the XCom `reason` for callbacks and for the API."""
+    context["ti"].xcom_push("reason", reason[:MAX_REASON_LENGTH])
+    raise AirflowFailException(reason) from None

@@ -1,0 +1,75 @@
+"""The trigger that wakes the registry DAG. Its events carry no work, so losing one loses nothing."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from typing import Any
+
+from airflow.triggers.base import BaseEventTrigger, TriggerEvent
+
+from coldchain.airflow.connections import connection_environment
+from coldchain.isolation import Child
+from coldchain.polling import pending_work
+
+LONGEST_WAIT_SECONDS = 300
+_POLLS_BEFORE_REPEATING = 6
+_POLL_LIMIT_SECONDS = 300
+_LISTED = 10
+
+
+class RegistryTrigger(BaseEventTrigger):
+    """Fires as soon as something new is pending, and again at growing intervals for as long as anything is."""
+
+    def __init__(self, config: str | None = None, poll_seconds: float = 10) -> None:
+        super().__init__()
+        if not poll_seconds > 0:
+            raise ValueError("poll_seconds must be above zero.")
+        self.config, self.poll_seconds = config, poll_seconds
+        self._child: Child | None = None
+        self._environment: dict[str, str] = {}
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return f"{__name__}.RegistryTrigger", {"config": self.config, "poll_seconds": self.poll_seconds}
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        announced: set[str] = set()
+        failures = repeats = 0
+        quiet_for = 0.0
+        while True:
+            try:
+                pending = await asyncio.to_thread(self._poll)
+            except Exception as error:  # a trigger that raises is restarted at once, in a tight loop
+                failures += 1
+                wait = _backoff(self.poll_seconds, failures - 1)
+                self.log.warning("Cannot read the registry, and will try again in %g s: %s", wait, error)
+                await asyncio.sleep(wait)
+                continue
+            failures = 0
+            repeats = repeats if set(pending) == announced else 0  # a run is getting somewhere
+            overdue = quiet_for >= _backoff(self.poll_seconds * _POLLS_BEFORE_REPEATING, repeats)
+            if pending and (overdue or not announced.issuperset(pending)):
+                yield TriggerEvent({"count": len(pending), "pending": pending[:_LISTED]})
+                repeats, quiet_for = repeats + overdue, 0
+            announced = set(pending)
+            await asyncio.sleep(self.poll_seconds)
+            quiet_for = quiet_for + self.poll_seconds if pending else 0
+
+    async def cleanup(self) -> None:
+        if self._child:
+            await asyncio.to_thread(self._child.close)
+
+    def _poll(self) -> list[str]:
+        """In a child, since importing MLflow would stall the triggerer and its logins are read from the environment."""
+        merged = {**os.environ, **connection_environment(with_key=True)}
+        environment = {name: value for name, value in merged.items() if value is not None}
+        if self._child is None or environment != self._environment:
+            if self._child:
+                self._child.close()
+            self._child, self._environment = Child(environment), environment
+        return list(
+            self._child.call(pending_work, self.config, what="Reading the registry", seconds=_POLL_LIMIT_SECONDS)
+        )
+
+
+def _backoff(first: float, times: int) -> float:
+    return max(first, min(first * 2.0 ** min(times, 20), LONGEST_WAIT_SECONDS))
