@@ -1,0 +1,95 @@
+"""What `coldchain freeze` costs: beside a stock script on ResNet50, and as weights and nodes grow.
+
+Run it as `python -m benchmarks.cost [stock|weights|nodes]...`.
+"""
+
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from benchmarks.models import model_file
+from benchmarks.processes import Cost, print_table, run_module
+from coldchain.checks.probes import read_probes
+from coldchain_registry.bundle import PROBES_FILE, Contract, Manifest
+
+ROUNDS = 3
+WIDTH = 2500  # a square Dense layer of this width has 25 MB of weights
+
+
+def _freeze(source: Path, folder: Path) -> Cost:
+    return run_module("coldchain", "freeze", source, "-o", folder / "bundle")
+
+
+def stock(folder: Path) -> None:
+    source, bundle = model_file("resnet50"), folder / "bundle"
+    _freeze(source, folder)
+    feeds = [probe.inputs["image"] for probe in read_probes(bundle / PROBES_FILE, Contract.read(bundle))]
+    np.savez(folder / "probes.npz", *feeds)
+    pairs = [
+        (_freeze(source, folder), run_module("benchmarks.stock", source, folder, folder / "probes.npz"))
+        for _ in range(ROUNDS)
+    ]
+    rows = []
+    for index, label in enumerate(["wall time, s", "peak memory, MB"]):
+        ours, theirs = (statistics.median(pair[side][index] for pair in pairs) for side in (0, 1))
+        rows.append([label, f"{ours:,.1f}", f"{theirs:,.1f}", f"{ours / theirs:.2f}"])
+    images = sum(map(len, feeds))
+    print_table(
+        [f"ResNet50, {images} images in {len(feeds)} probes", "coldchain freeze", "stock script", "ratio"], rows
+    )
+
+
+def weights(folder: Path) -> None:
+    costs = {}
+    for layers in (0, 4, 16, 40):
+        keras.utils.set_random_seed(0)
+        hidden = [keras.layers.Dense(WIDTH, activation="tanh") for _ in range(layers)]
+        keras.Sequential([keras.Input((WIDTH,)), *hidden, keras.layers.Dense(4)]).save(folder / "model.keras")
+        costs[layers * WIDTH * WIDTH * 4 // 10**6] = _freeze(folder / "model.keras", folder)
+    _print_growth("MB of weights", 100, costs)
+
+
+def nodes(folder: Path) -> None:
+    costs = {}
+    for blocks in (1, 222, 888, 2222):
+        _save_blocks(blocks, folder / "model")
+        cost = _freeze(folder / "model", folder)
+        costs[Manifest.read(folder / "bundle").passes[0].nodes_before] = cost
+    _print_growth("nodes", 1000, costs)
+
+
+def _save_blocks(count: int, folder: Path) -> None:
+    """Residual blocks of a product, a scale and a tanh: nine nodes each once their variables are frozen."""
+    random, module = np.random.default_rng(0), tf.Module()
+    module.kernels = [tf.Variable(random.normal(size=(8, 8)).astype("float32") / 3) for _ in range(count)]
+    scales = random.uniform(0.5, 1, (count, 8)).astype("float32") / count
+
+    def call(x: tf.Tensor) -> dict[str, tf.Tensor]:
+        for kernel, scale in zip(module.kernels, scales, strict=True):
+            x = x + tf.tanh(x @ kernel * scale)
+        return {"y": x}
+
+    function = tf.function(call, autograph=False).get_concrete_function(tf.TensorSpec([None, 8], name="x"))
+    tf.saved_model.save(module, str(folder), function)
+
+
+def _print_growth(unit: str, per: int, costs: dict[int, Cost]) -> None:
+    """Growth is linear if what each further unit adds to the first, smallest model stays the same."""
+    (smallest, base), rows = next(iter(costs.items())), []
+    for size, cost in costs.items():
+        more = (size - smallest) / per
+        added = [f"{(now - then) / more:,.2f}" if more else "" for now, then in zip(cost, base, strict=True)]
+        rows.append([f"{size:,}", f"{cost.seconds:.1f}", f"{cost.peak_mb:,.0f}", *added])
+    print_table([unit, "s", "peak MB", f"added s per {per:,}", f"added MB per {per:,}"], rows)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (stock, weights, nodes)}
+    for name in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as scratch:
+            parts[name](Path(scratch))

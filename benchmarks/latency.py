@@ -1,0 +1,149 @@
+"""Latency of our variants beside the stock tools', at batch 1 on one thread.
+
+Run it as `python -m benchmarks.latency [CORPUS] [--only MODEL]... [--reuse]`. It prints tables and redraws the chart.
+"""
+
+import argparse
+import contextlib
+import gc
+import shutil
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from benchmarks.chart import draw
+from benchmarks.models import CACHE, MODELS, inputs_for, model_file
+from benchmarks.processes import print_table, run_module
+from benchmarks.runtimes import THREADS, Call, caller
+from benchmarks.stock import load_function
+from coldchain_registry.bundle import Manifest
+
+ROUNDS = 15
+SLICE_SECONDS = 0.08
+LARGEST_ERROR = 1e-3
+"""Of the output's scale. A stock file that is further off than this counts as failed."""
+BASELINE = "stock frozen"
+TARGETS = {"onnx": ".onnx", "litert": ".tflite", "openvino": ".xml"}
+COLUMNS = ["tf.function", "optimize_for_inference", *(f"stock {name}" for name in TARGETS), "graphdef", *TARGETS]
+QUANTIZED = "resnet50"
+
+
+@dataclass(frozen=True)
+class Result:
+    seconds: dict[str, float]
+    fastest: str
+    """The variant that the export itself chose, in a measurement of its own."""
+    nodes: tuple[int, int]
+
+    def speed_up(self, name: str, over: str = BASELINE) -> float:
+        return self.seconds[over] / self.seconds[name]
+
+    @property
+    def best_stock(self) -> str:
+        return min((name for name in self.seconds if name.startswith("stock")), key=self.seconds.__getitem__)
+
+
+def measure(name: str, source: Path, reuse: bool) -> Result:
+    model, function = load_function(source)
+    bundle, stock = CACHE / name / "bundle", CACHE / name / "stock"
+    if not (reuse and stock.exists()):
+        shutil.rmtree(stock, ignore_errors=True)
+        stock.mkdir(parents=True)
+        run_module("benchmarks.stock", source, stock, check=False)
+    if not (reuse and bundle.exists()):
+        flags: list[object] = ["--target", "auto"]
+        if name == QUANTIZED:
+            np.savez(samples := CACHE / name / "samples.npz", image=inputs_for(model, 32, seed=2))
+            flags += ["--samples", samples, "--precision", "int8", "--accuracy-budget", 0.99]
+        run_module("coldchain", "freeze", source, "-o", bundle, *flags)
+
+    feed, manifest = inputs_for(model, 1, seed=1), Manifest.read(bundle)
+    tensor = tf.constant(feed)
+    calls: dict[str, Call] = {"tf.function": lambda: function(tensor).numpy()}
+    expected = calls["tf.function"]()
+    calls |= {key: caller(bundle / item.file, feed) for key, item in manifest.variants.items() if key != "tfjs"}
+    peers = {BASELINE: stock / "frozen.pb", "optimize_for_inference": stock / "optimized.pb"}
+    peers |= {f"stock {key}/{file.stem}": file for key, end in TARGETS.items() for file in stock.glob(f"*{end}")}
+    for key, file in peers.items():
+        with contextlib.suppress(Exception):  # a stock file that does not load or run has failed
+            call = caller(file, feed)
+            if np.abs(call() - expected).max() <= LARGEST_ERROR * np.abs(expected).max():
+                calls[key] = call
+    seconds: dict[str, float] = {}
+    for key, value in sorted(interleaved(calls).items(), key=lambda item: item[1]):
+        seconds.setdefault(key.partition("/")[0], value)  # each stock converter gets its best route
+    ours = bundle / manifest.variants["graphdef"].file
+    return Result(seconds, str(manifest.fastest), (_count_nodes(ours), _count_nodes(peers[BASELINE])))
+
+
+def interleaved(calls: dict[str, Call]) -> dict[str, float]:
+    """Each takes a short turn in every round, so that drift hits all alike. The median of the turns' medians."""
+    turns: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(ROUNDS):
+        for name, call in calls.items():
+            call()  # the others have emptied the caches
+            times: list[float] = []
+            while len(times) < 3 or sum(times) < SLICE_SECONDS:
+                start = time.perf_counter()
+                call()
+                times.append(time.perf_counter() - start)
+            turns[name].append(statistics.median(times))
+    return {name: statistics.median(medians) for name, medians in turns.items()}
+
+
+def _count_nodes(file: Path) -> int:
+    graph_def = tf.compat.v1.GraphDef.FromString(file.read_bytes())
+    return len(graph_def.node) + sum(len(function.node_def) for function in graph_def.library.function)
+
+
+def report(results: dict[str, Result]) -> None:
+    print_table(
+        ["model", f"{BASELINE}, ms", *COLUMNS],
+        (
+            [name, f"{result.seconds[BASELINE] * 1000:.3g}"]
+            + [f"{result.speed_up(key):.2f}" if key in result.seconds else "fails" for key in COLUMNS]
+            for name, result in results.items()
+        ),
+    )
+    rows = []
+    for name, result in results.items():
+        chosen, (ours, stock) = result.fastest, result.nodes
+        ratios = [f"{result.speed_up(chosen, over):.2f}" for over in (BASELINE, result.best_stock)]
+        rows.append([name, chosen, *ratios, f"{ours:,} of {stock:,} ({ours / stock:.0%})"])
+    means = [
+        statistics.geometric_mean(result.speed_up(result.fastest) for result in results.values()),
+        statistics.geometric_mean(result.speed_up(result.fastest, result.best_stock) for result in results.values()),
+    ]
+    rows.append(["geometric mean", "", *(f"{mean:.2f}" for mean in means), ""])
+    print_table(["model", "chosen", f"over {BASELINE}", "over the best stock file", "graphdef nodes"], rows)
+    if quantized := results.get(QUANTIZED):
+        for over in dict.fromkeys(["onnx", quantized.fastest]):
+            print(f"{QUANTIZED}: onnx-int8 runs {quantized.speed_up('onnx-int8', over):.2f} times as fast as {over}\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", nargs="?", type=Path, help="a folder that holds mlperf_tiny_*/model.h5, at any depth")
+    parser.add_argument("--only", action="append", choices=list(MODELS))
+    parser.add_argument("--reuse", action="store_true", help="time the files of the last run again")
+    options = parser.parse_args()
+    tf.config.threading.set_intra_op_parallelism_threads(THREADS)
+    tf.config.threading.set_inter_op_parallelism_threads(THREADS)
+    generated = {name: model_file(name) for name in options.only or MODELS}
+    files = sorted(options.corpus.rglob("mlperf_tiny_*/model.h5")) if options.corpus else []
+    for sources in filter(None, [generated, {file.parent.name: file for file in files}]):
+        results = {}
+        for name, source in sources.items():
+            results[name] = measure(name, source, options.reuse)
+            gc.collect()
+        report(results)
+        if list(results) == list(MODELS):
+            draw({name: (r.speed_up(r.best_stock), r.speed_up(r.fastest), r.fastest) for name, r in results.items()})
+
+
+if __name__ == "__main__":
+    main()

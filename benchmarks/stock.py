@@ -1,0 +1,80 @@
+"""What people do without Coldchain: `python -m benchmarks.stock MODEL FOLDER [PROBES.npz]`.
+
+With probes it is the script that `coldchain freeze` is timed against: load, freeze, optimize, write, read back and
+compare. Without, it writes every stock conversion that succeeds, each by every route that the converter has.
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+from tensorflow.python.tools.optimize_for_inference_lib import optimize_for_inference
+
+
+def load_function(file: Path) -> tuple[Any, Any]:
+    """A Keras model, and a `tf.function` of it with a dynamic batch."""
+    if file.suffix == ".h5":
+        import tf_keras as keras
+    else:
+        import keras
+    model = keras.models.load_model(file, compile=False)
+    spec = tf.TensorSpec(model.inputs[0].shape, model.inputs[0].dtype, name="x")
+    return model, tf.function(lambda x: model(x, training=False), input_signature=[spec])
+
+
+def _optimized(frozen: Any) -> Any:
+    source, result = frozen.inputs[0], frozen.outputs[0]
+    graph_def = frozen.graph.as_graph_def()
+    return optimize_for_inference(graph_def, [source.op.name], [result.op.name], source.dtype.as_datatype_enum)
+
+
+def freeze_and_compare(file: Path, folder: Path, probes: Path) -> None:
+    model, function = load_function(file)
+    frozen = convert_variables_to_constants_v2(function.get_concrete_function())
+    (folder / "optimized.pb").write_bytes(_optimized(frozen).SerializeToString())
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString((folder / "optimized.pb").read_bytes()), name="")
+    session = tf.compat.v1.Session(graph=graph)
+    for feed in np.load(probes).values():
+        found = session.run(frozen.outputs[0].name, {frozen.inputs[0].name: feed})
+        print(np.allclose(found, model(feed, training=False), atol=1e-4))
+
+
+def convert(file: Path, folder: Path) -> None:
+    import tf2onnx
+
+    from benchmarks.runtimes import openvino
+
+    model, function = load_function(file)
+    concrete = function.get_concrete_function()
+    frozen = convert_variables_to_constants_v2(concrete)
+    saved = str(folder / "saved_model")
+    model.export(saved)
+
+    def to_openvino(source: Any) -> Callable[[Path], Any]:
+        return lambda to: openvino().save_model(openvino().convert_model(source), to, compress_to_fp16=False)
+
+    lite = tf.lite.TFLiteConverter
+    routes: dict[str, Callable[[Path], Any]] = {
+        "frozen.pb": lambda to: to.write_bytes(frozen.graph.as_graph_def().SerializeToString()),
+        "optimized.pb": lambda to: to.write_bytes(_optimized(frozen).SerializeToString()),
+        "function.onnx": lambda to: tf2onnx.convert.from_function(function, function.input_signature, output_path=to),
+        "saved.xml": to_openvino(saved),
+        "frozen.xml": to_openvino(str(folder / "frozen.pb")),
+        "saved.tflite": lambda to: to.write_bytes(lite.from_saved_model(saved).convert()),
+        "frozen.tflite": lambda to: to.write_bytes(lite.from_concrete_functions([frozen]).convert()),
+    }
+    for name, write in routes.items():
+        try:
+            write(folder / name)
+        except Exception as error:  # a route that fails is a result
+            print(f"{name}: {error}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    paths = [Path(argument) for argument in sys.argv[1:]]
+    freeze_and_compare(*paths) if len(paths) == 3 else convert(*paths)
