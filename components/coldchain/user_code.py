@@ -5,6 +5,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from coldchain.graph.errors import brief
 from coldchain_registry.errors import UsageError, suggestion
 
 
@@ -23,4 +24,10 @@ def user_object(file: Path, name: str) -> Any:
 def user_traceback(error: BaseException, file: Path) -> str:
     """The error, and the lines of the user's file that led to it."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
-    return "".join([*traceback.format_list(frames), "  ", *traceback.format_exception_only(error)]).rstrip()
+    if converted := getattr(error, "ag_error_metadata", None):  # AutoGraph ran a copy, and knows the lines it came from
+        stack = [item for item in converted.translated_stack[::-1] if item.filename == str(file)]
+        frames = [traceback.FrameSummary(item.filename, item.lineno, item.function_name) for item in stack] or frames
+    if isinstance(error, SyntaxError):
+        return "".join(traceback.format_exception_only(error)).rstrip()
+    message = str(error.args[0]) if isinstance(error, KeyError) and error.args else brief(error)
+    return "".join([*traceback.format_list(frames), f"  {type(error).__name__}: {message}"])

@@ -1,60 +1,122 @@
 """Running a variant on the probes, and judging its outputs against the source's."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 
 import numpy as np
 
-from coldchain.arrays import Array, Arrays, Runner, is_float
+from coldchain.arrays import Arrays, Runner
+from coldchain.checks import detections
+from coldchain.checks.detections import DETECTION
+from coldchain.checks.differences import FLOAT32_TOLERANCE, describe
 from coldchain.checks.probes import Probe
+from coldchain.checks.tally import Tally
 from coldchain.graph.errors import brief
 from coldchain_registry.bundle import Contract, OutputCheck, VariantCheck, Verdict
+from coldchain_registry.errors import ColdchainError
 
-FLOAT32_TOLERANCE = 2e-4
+SPARE = "detections"
+"""The key in `Probe.ties` of the detections that may come or go with how a tie is broken, as rows."""
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=("pass", "approximate", "inconclusive", "fail").index, default="pass")
 
 
-def judge(run: Runner, probes: Iterable[Probe], contract: Contract) -> VariantCheck:
-    pairs: dict[str, list[tuple[Array, Array]]] = {name: [] for name in contract.outputs}
-    try:
-        for probe, results in _results(run, probes, contract):
-            for name, expected in probe.outputs.items():
-                pairs[name].append((expected, results[name]))
-    except Exception as error:  # each runtime has exceptions of its own
-        outputs = dict.fromkeys(pairs, OutputCheck(verdict="fail", reason=f"it does not run: {brief(error)}"))
-    else:
-        outputs = {name: _judge_output(found) for name, found in pairs.items()}
+def failed(contract: Contract, reason: str) -> VariantCheck:
+    return VariantCheck(
+        verdict="fail", outputs=dict.fromkeys(contract.outputs, OutputCheck(verdict="fail", reason=reason))
+    )
+
+
+def load_and_judge(
+    load: Callable[[], AbstractContextManager[Runner]], probes: Iterable[Probe | None], contract: Contract
+) -> VariantCheck:
+    with ExitStack() as stack:
+        try:
+            run = stack.enter_context(load())
+        except (ColdchainError, MemoryError):
+            raise
+        except Exception as error:  # each runtime has exceptions of its own
+            return failed(contract, f"it does not load: {brief(error)}")
+        return judge(run, probes, contract)
+
+
+def judge(run: Runner, probes: Iterable[Probe | None], contract: Contract) -> VariantCheck:
+    """None stands for a probe that is passed over, so that the others keep their numbers."""
+    tallies = {name: Tally(name, spec) for name, spec in contract.outputs.items()}
+    carried: Arrays = {}
+    for number, probe in enumerate(probes):
+        if probe is None:
+            continue
+        try:
+            results = run(probe.inputs | carried)
+            results = {name: np.asarray(results[name]) for name in tallies}
+        except (ColdchainError, MemoryError):
+            raise
+        except Exception as error:  # each runtime has exceptions of its own
+            given = ", ".join(describe(value) for value in list(probe.inputs.values())[:4]) or "no input"
+            for tally in tallies.values():
+                tally.fail(number, probe, f"it does not run on {given}: {brief(error)}")
+            break
+        if probe.origin == "step":  # from here on the variant lives on its own state, as it will in use
+            carried = {name: results[output] for name, output in contract.state.items()}
+        if _comparable_as_sets(probe, results):
+            probe, results = _in_one_order(number, probe, results, tallies)
+        for name, tally in tallies.items():
+            tally.add(number, probe, probe.outputs[name], results[name])
+    outputs = {name: tally.result() for name, tally in tallies.items()}
+    outputs |= _one_class_is_enough(outputs)
     return VariantCheck(verdict=worst(check.verdict for check in outputs.values()), outputs=outputs)
 
 
-def _results(run: Runner, probes: Iterable[Probe], contract: Contract) -> Iterator[tuple[Probe, Arrays]]:
-    carried: Arrays = {}
-    for probe in probes:
-        results = run(probe.inputs | carried)
-        if probe.origin == "step":  # from here on the variant lives on its own state, as it will in use
-            carried = {name: results[output] for name, output in contract.state.items()}
-        yield probe, results
+def _comparable_as_sets(probe: Probe, results: Arrays) -> bool:
+    if not (detections.are_detections(probe.outputs) and detections.are_detections(results)):
+        return False
+    expected, found = probe.outputs["boxes"], results["boxes"]
+    same_kind = expected.shape[-1] == found.shape[-1] and (
+        expected.ndim == found.ndim == 2 or expected.shape == found.shape
+    )
+    same_types = all(probe.outputs[name].dtype == results[name].dtype for name in DETECTION)
+    return same_kind and same_types and "scores" not in probe.ties and not np.isinf(probe.scales.get("scores", 0)).any()
 
 
-def _judge_output(pairs: list[tuple[Array, Array]]) -> OutputCheck:
-    largest = scaled = 0.0
-    for expected, found in pairs:
-        if (expected.shape, expected.dtype) != (found.shape, found.dtype):
-            reason = f"it is {found.dtype}{list(found.shape)}, not {expected.dtype}{list(expected.shape)}"
-            return OutputCheck(verdict="fail", reason=reason)
-        exact = ~np.isfinite(expected) | ~np.isfinite(found) if is_float(expected) else np.ones(expected.shape, bool)
-        if not np.array_equal(expected[exact], found[exact], equal_nan=is_float(expected)):
-            return OutputCheck(verdict="fail", reason="its values differ")
-        if not exact.all():
-            error = float(np.abs(expected[~exact].astype(float) - found[~exact].astype(float)).max())
-            largest, scaled = max(largest, error), max(scaled, error / max(float(np.abs(expected[~exact]).max()), 1e-6))
-    tolerance = FLOAT32_TOLERANCE if pairs[0][0].dtype.itemsize > 2 else 2e-2
-    verdict: Verdict = "pass"
-    reason = ""
-    if scaled > tolerance:
-        verdict, reason = "fail", f"it is off by {scaled:.2g} of its scale, and {tolerance:g} is allowed"
-    elif len({str(row) for expected, _ in pairs for row in np.atleast_1d(expected).tolist()}) < 2:
-        verdict, reason = "inconclusive", "the source gives the same output for every probe"
-    return OutputCheck(verdict=verdict, reason=reason, max_abs_error=largest, scaled_error=scaled, tolerance=tolerance)
+def _in_one_order(number: int, probe: Probe, results: Arrays, tallies: dict[str, Tally]) -> tuple[Probe, Arrays]:
+    """Pair the detections, fail those without a partner, and return both sides with only the pairs, in one order."""
+    expected, found = detections.as_rows(probe.outputs), detections.as_rows(results)
+    tolerances = {name: probe.tolerances.get(name, FLOAT32_TOLERANCE) for name in DETECTION}
+    allowed = detections.allowances(probe.outputs, probe.scales, tolerances)
+    partners = detections.pair_up(expected, found, allowed)
+    lone = detections.unpaired(expected, found, partners)
+    missing, extra = (detections.not_among(rows, probe.ties.get(SPARE, expected[:0]), allowed) for rows in lone)
+    tallies["boxes"].ties += sum(map(len, lone)) - len(missing) - len(extra)
+    if len(missing) or len(extra):
+        name, fault = detections.complaint(missing, extra, allowed, (len(expected), len(found)))
+        tallies[name].fail(number, probe, fault)
+    elif np.array_equal(partners, np.arange(len(found))):
+        return probe, results
+
+    # Other outputs with a row for each detection, such as masks, go with them.
+    leading = [side["scores"].shape for side in (probe.outputs, results)]
+    rank = len(leading[0])
+    along = [name for name in tallies if [probe.outputs[name].shape[:rank], results[name].shape[:rank]] == leading]
+
+    def taken(arrays: Arrays, rows: np.ndarray) -> Arrays:
+        shape = arrays["scores"].shape
+        return arrays | {name: arrays[name][np.unravel_index(rows, shape)] for name in along}
+
+    paired = np.flatnonzero(partners >= 0)
+    scales = probe.scales | {name: np.asarray(probe.scales[name].max()) for name in along if name in probe.scales}
+    ties = {name: mask for name, mask in probe.ties.items() if name not in along}
+    return replace(probe, outputs=taken(probe.outputs, paired), scales=scales, ties=ties), taken(
+        results, partners[paired]
+    )
+
+
+def _one_class_is_enough(outputs: dict[str, OutputCheck]) -> dict[str, OutputCheck]:
+    """Detections are one result, so boxes and scores that vary settle it although all are of one class."""
+    verdicts = [outputs[name].verdict for name in DETECTION if name in outputs]
+    if verdicts == ["pass", "pass", "inconclusive"] and "same output" in outputs["classes"].reason:
+        return {"classes": outputs["classes"].model_copy(update={"verdict": "pass", "reason": ""})}
+    return {}

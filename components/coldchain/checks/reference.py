@@ -1,56 +1,148 @@
 """Running the source on every probe, to have the outputs that each variant must match."""
 
+import hashlib
+import logging
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from coldchain.checks.probes import Probe, write_probes
+import numpy as np
+
+from coldchain.arrays import Arrays, is_float
+from coldchain.checks.differences import widened
+from coldchain.checks.probes import Origin, Probe
+from coldchain.checks.recording import record
 from coldchain.checks.samples import conform, read_samples
-from coldchain.checks.synthetic import synthetic_feeds
+from coldchain.checks.sessions import loop_guard
+from coldchain.checks.synthetic import Inventor
 from coldchain.freezing.freeze import Frozen
 from coldchain.graph.errors import brief
 from coldchain.recipe import Recipe
-from coldchain_registry.errors import Refused, UsageError
+from coldchain_registry.errors import ColdchainError, Refused, UsageError
+
+log = logging.getLogger(__name__)
 
 STEPS = 4
+_MOST_ENDLESS = 3
 
 
-def record_reference(frozen: Frozen, recipe: Recipe, example: Any, path: Path) -> Counter[str]:
-    """Write the probes that the source accepts to `path`, and count them by origin."""
-    rejections: list[str] = []
-    counts = write_probes(path, _answered(frozen, recipe, example, rejections))
-    if not counts:
-        raise Refused(f"it rejects every made-up input: {rejections[0]}\n  Pass real ones with --samples.")
-    return counts
+@dataclass(frozen=True)
+class Recorded:
+    probes: Counter[str]
+    dropped: int
 
 
-def _answered(frozen: Frozen, recipe: Recipe, example: Any, rejections: list[str]) -> Iterator[Probe]:
-    last = None
-    for probe in _questions(frozen, recipe, example):
-        inputs = probe.inputs | frozen.initial_state
-        try:
-            last = Probe(probe.origin, inputs, frozen.reference(inputs))
-        except Exception as error:  # the source's own code runs here, and may raise anything
-            if probe.origin == "sample":
+def record_reference(frozen: Frozen, recipe: Recipe, example: Any, path: Path) -> Recorded:
+    """Write to `path` the probes that the source accepts: the samples, then the example, then made-up ones."""
+    with loop_guard(frozen.graph) as guard:
+        asking = _Asking(frozen, guard)
+        counts = record(frozen, asking.probes(recipe, example), recipe.tolerances, path)
+    return Recorded(counts, asking.dropped)
+
+
+class _Asking:
+    def __init__(self, frozen: Frozen, guard: Callable[[Arrays], None]) -> None:
+        self.frozen, self.guard = frozen, guard
+        contract = frozen.graph.contract
+        self.inputs = {name: spec for name, spec in contract.inputs.items() if name not in frozen.initial_state}
+        self.inventor = Inventor(frozen.graph, self.inputs)
+        self.dropped = 0
+        self.rejections: list[Exception] = []
+        self.undefined: Probe | None = None
+
+    def probes(self, recipe: Recipe, example: Any) -> Iterator[Probe]:
+        first: dict[bool, Probe] = {}
+        for part in (self._samples(recipe), self._example(example, recipe), self._made_up()):
+            for probe in part:
+                if not first:
+                    self.inventor.seen = {name: value.shape for name, value in probe.inputs.items()}
+                first.setdefault(probe.origin == "synthetic", probe)
+                yield probe
+        if first and self.frozen.initial_state:
+            yield from self._steps(first[max(first)].inputs)
+        elif not first and self.undefined:
+            yield self.undefined
+        elif not first and (ours := [error for error in self.rejections if isinstance(error, ColdchainError)]):
+            raise ours[0]  # a graft's own error
+        elif not first:
+            raise Refused(
+                f"it rejects every made-up input: {brief(self.rejections[0], 200)}\n  Pass real ones with --samples."
+            )
+
+    def _ask(self, origin: Origin, feed: Arrays) -> Probe:
+        inputs = self.frozen.initial_state | feed
+        return Probe(origin, inputs, self.frozen.reference(inputs))
+
+    def _samples(self, recipe: Recipe) -> Iterator[Probe]:
+        for feed in read_samples(recipe.samples, self.inputs, recipe.pixel_range) if recipe.samples else ():
+            rest = next(self.inventor.forms(0)) if feed.keys() != self.inputs.keys() else {}
+            try:
+                probe = self._ask("sample", rest | feed)
+            except (ColdchainError, MemoryError):
+                raise
+            except Exception as error:  # the source's own code runs here, and may raise anything
                 raise Refused(f"it fails on the samples: {brief(error)}") from error
-            rejections.append(brief(error, 200))
-            continue
-        yield last
-    if last and frozen.initial_state:
-        inputs = last.inputs
+            yield probe
+
+    def _example(self, example: Any, recipe: Recipe) -> Iterator[Probe]:
+        if example is None:
+            return
+        try:
+            probe = self._ask("example", conform(example, self.inputs, "it"))
+        except Exception as error:  # likewise
+            changed_ends = recipe.inputs or recipe.pins or recipe.graft_inputs or recipe.pre_graft
+            if not (changed_ends and isinstance(error, UsageError)):
+                log.warning("The MLflow input example is not among the probes: %s", brief(error))
+        else:
+            yield probe
+
+    def _made_up(self) -> Iterator[Probe]:
+        asked: set[bytes] = set()
+        for number in range(len(self.inventor.batches)):
+            hopeless = self.dropped == number == 2
+            probe = None if hopeless else self._first_accepted(self.inventor.forms(number))
+            if probe is None:
+                self.dropped = len(self.inventor.batches) if hopeless else self.dropped + 1
+                if hopeless:
+                    return
+            elif (key := _key(probe.inputs)) not in asked:
+                asked.add(key)
+                self.inventor.accepted()
+                yield probe
+
+    def _first_accepted(self, forms: Iterable[Arrays]) -> Probe | None:
+        for feed in forms:
+            if sum(isinstance(error, TimeoutError) for error in self.rejections) >= _MOST_ENDLESS:
+                break
+            try:
+                self.guard(self.frozen.initial_state | feed)
+                probe = self._ask("synthetic", feed)
+            except Exception as error:  # likewise
+                self.rejections.append(error.with_traceback(None))
+                continue
+            if not _undefined(probe.outputs):
+                return probe
+            self.undefined = self.undefined or probe
+        return None
+
+    def _steps(self, inputs: Arrays) -> Iterator[Probe]:
         for _ in range(STEPS):
-            outputs = frozen.reference(inputs)
-            yield Probe("step", inputs, outputs)
-            inputs = inputs | {name: outputs[output] for name, output in frozen.graph.contract.state.items()}
+            yield (probe := self._ask("step", inputs))
+            inputs = inputs | {name: probe.outputs[end] for name, end in self.frozen.graph.contract.state.items()}
 
 
-def _questions(frozen: Frozen, recipe: Recipe, example: Any) -> Iterator[Probe]:
-    inputs = {name: spec for name, spec in frozen.graph.contract.inputs.items() if name not in frozen.initial_state}
-    if recipe.samples:
-        yield from (Probe("sample", feed) for feed in read_samples(recipe.samples, inputs))
-    if example is not None:
-        with suppress(UsageError):  # an example for the whole model does not fit one that was cut
-            yield Probe("example", conform(example, inputs, "the input example"))
-    yield from (Probe("synthetic", feed) for feed in synthetic_feeds(inputs))
+def _undefined(outputs: Arrays) -> bool:
+    """NaN throughout an example's result is how a model rejects it. Runtimes differ in what they make of that."""
+    spread = (np.isnan(widened(value)) for value in outputs.values() if is_float(value) and value.size)
+    return any((nan.reshape(len(nan), -1).all(1).any() if nan.ndim > 1 else nan.all()) for nan in spread)
+
+
+def _key(feed: Arrays) -> bytes:
+    digest = hashlib.sha256()
+    for value in feed.values():
+        digest.update(
+            repr(value.tolist()).encode() if value.dtype == object else repr(value.shape).encode() + value.tobytes()
+        )
+    return digest.digest()

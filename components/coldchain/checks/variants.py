@@ -2,13 +2,16 @@
 
 from pathlib import Path
 
-from coldchain.checks.judge import judge
+from coldchain.checks.judge import load_and_judge
 from coldchain.checks.probes import read_probes
 from coldchain.job import Machine
 from coldchain.targets import find_target
+from coldchain.targets.fixed_shapes import fits
 from coldchain_registry.bundle import Contract, Variant, VariantCheck
 from coldchain_registry.digests import FileDigests, folder_digests
 from coldchain_registry.errors import CheckFailed
+
+_MOST_OUTPUTS_SHOWN = 8
 
 
 def variant_digests(bundle: Path, name: str) -> FileDigests:
@@ -16,15 +19,25 @@ def variant_digests(bundle: Path, name: str) -> FileDigests:
 
 
 def check_variant(bundle: Path, name: str, variant: Variant, reference: Path, machine: Machine) -> VariantCheck:
-    """Load the written files in the variant's own runtime, and compare with the probes in `reference`."""
+    """Load the written files in the variant's own runtime, and compare with those probes whose shapes it takes."""
     contract, files = Contract.read(bundle), variant_digests(bundle, name)
-    with find_target(variant.target).load(bundle / variant.file, contract, machine) as run:
-        return judge(run, read_probes(reference, contract), contract).model_copy(update={"files": files})
+    probes = (probe if fits(probe, variant.input_shapes) else None for probe in read_probes(reference, contract))
+    target = find_target(variant.target)
+    check = load_and_judge(lambda: target.load(bundle / variant.file, contract, machine), probes, contract)
+    return check.model_copy(update={"files": files})
+
+
+def faults(check: VariantCheck) -> list[str]:
+    """One line for each way in which outputs fail."""
+    outputs: dict[str, list[str]] = {}
+    for name, item in check.outputs.items():
+        if item.verdict == "fail":
+            outputs.setdefault(item.reason.rstrip("."), []).append(f'"{name}"')
+    lines = [f"output {', '.join(names)}: {reason}." for reason, names in outputs.items()]
+    return lines[:_MOST_OUTPUTS_SHOWN] + ["More outputs fail."] * (len(lines) > _MOST_OUTPUTS_SHOWN)
 
 
 def require_pass(name: str, check: VariantCheck) -> None:
-    failures = [
-        f'output "{output}": {item.reason}.' for output, item in check.outputs.items() if item.verdict == "fail"
-    ]
-    if failures:
-        raise CheckFailed("\n  ".join([f"The {name} variant does not compute what the source does.", *failures]))
+    if lines := faults(check):
+        headline = f"The {name} variant does not compute what the source does."
+        raise CheckFailed("\n  ".join([headline, *lines, *check.diagnosis]))

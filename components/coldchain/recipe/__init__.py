@@ -1,21 +1,27 @@
 """The build recipe: everything that decides what a bundle is."""
 
+import json
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import model_validator
 
 from coldchain.recipe.checking import CheckOptions
+from coldchain.recipe.grafting import Function, GraftOptions
 from coldchain.recipe.source import SourceOptions
 from coldchain.recipe.targets import TargetOptions
 from coldchain_registry.digests import path_digest
 from coldchain_registry.errors import UsageError
 
 # A flag that may be repeated is singular, and its key is plural. Either spelling is accepted as a key.
-_FLAG_KEYS = {flag: f"{flag}s" for flag in ("tag", "input", "output", "pin", "target", "tolerance")}
+_REPEATED = (
+    *("tag", "input", "output", "pin", "target", "precision", "tolerance"),
+    *(f"{side}_{part}" for side in ("graft", "pre_graft") for part in ("input", "param")),
+)
+_FLAG_KEYS = {flag: f"{flag}s" for flag in _REPEATED}
 
 
-class Recipe(TargetOptions, CheckOptions, SourceOptions):
+class Recipe(TargetOptions, CheckOptions, GraftOptions, SourceOptions):
     """How to build a model. Each field is a flag of `coldchain freeze` and a key under `[models.NAME]`."""
 
     @model_validator(mode="before")
@@ -36,11 +42,17 @@ class Recipe(TargetOptions, CheckOptions, SourceOptions):
 
     def files(self) -> dict[str, Path]:
         """The user's files that the build reads, by role."""
-        return {role: path for role, path in self if isinstance(path, Path)}
+        paths = {role: value.file if isinstance(value, Function) else value for role, value in self}
+        return {role: path for role, path in paths.items() if isinstance(path, Path)}
 
     def with_files(self, files: dict[str, Path]) -> Self:
         """The same recipe, reading its files from other places."""
-        return self.model_copy(update=files)
+        functions = {
+            role: Function(file=files[role], name=value.name)
+            for role, value in self
+            if role in files and isinstance(value, Function)
+        }
+        return self.model_copy(update=files | functions)
 
     def overridden_by(self, other: "Recipe | None") -> "Recipe":
         """This recipe's build keys, with those that were set in `other` taking their place."""
@@ -55,5 +67,29 @@ class Recipe(TargetOptions, CheckOptions, SourceOptions):
     def record(self) -> dict[str, Any]:
         """The recipe as a manifest and an export key hold it: what is not the default, with files as digests."""
         self.require_files()
-        digests = {role: {"sha256": path_digest(path)} for role, path in self.files().items()}
-        return self.model_dump(mode="json", exclude_defaults=True, include=set(Recipe.model_fields)) | digests
+        self.require_whole_grafts()
+        keys = self._given()
+        for role, path in self.files().items():
+            function = {"name": keys[role]["name"]} if isinstance(keys[role], dict) else {}
+            keys[role] = function | {"sha256": path_digest(path)}
+        return keys
+
+    def as_flags(self) -> list[str]:
+        """The command-line flags that give this recipe."""
+        flags = []
+        for key, value in self._given().items():
+            repeated = key in _FLAG_KEYS.values()
+            flag = f"--{key.removesuffix('s') if repeated else key}".replace("_", "-")
+            if isinstance(value, bool):
+                flags.append(flag if value else f"--no-{flag[2:]}")
+            elif repeated and isinstance(value, dict):
+                text = json.dumps if key.endswith("params") else str
+                flags += [f"{flag}={name}={text(item)}" for name, item in value.items()]
+            elif repeated:
+                flags += [f"{flag}={item}" for item in value]
+            else:
+                flags.append(f"{flag}={','.join(map(str, value)) if isinstance(value, list) else getattr(self, key)}")
+        return flags
+
+    def _given(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True, include=set(Recipe.model_fields))

@@ -1,56 +1,139 @@
-"""Freeze: record what the source computes, freeze and optimize it, and see that the numbers still agree."""
+"""Freeze: record what the source computes, freeze, graft and optimize it, and see that the numbers still agree."""
 
 import logging
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
 
-import numpy as np
-
-from coldchain.checks.probes import read_probes, write_probes
-from coldchain.checks.reference import record_reference
-from coldchain.checks.variants import check_variant, require_pass
-from coldchain.freezing.freeze import freeze_source
+from coldchain.checks.blame import BrokenPass, judge_graph, run_watched
+from coldchain.checks.failures import failing_probe, how_to_reproduce
+from coldchain.checks.judge import worst
+from coldchain.checks.probes import read_probes, write_arrays, write_probes
+from coldchain.checks.variants import check_variant, faults
 from coldchain.freezing.state import STATE_FILE
+from coldchain.graph.model import Body, Graph
 from coldchain.job import Machine, Work, toolchain
-from coldchain.passes.optimize import OPTIMIZATIONS, run_passes
-from coldchain.sources.mlflow_model import MlflowModel
+from coldchain.passes.optimize import OPTIMIZATIONS, Pass
 from coldchain.stages.convert import write_variant
-from coldchain.stages.source import opened
-from coldchain_registry.bundle import PROBES_FILE, Checks, Manifest
+from coldchain.stages.plain import Plain, plain_graphs
+from coldchain_registry.bundle import PROBES_FILE, Checks, Manifest, PassRecord, Variant, VariantCheck
+from coldchain_registry.errors import CheckFailed
 
 log = logging.getLogger(__name__)
+
+PASS_LEFT_OUT = "This is a bug in Coldchain: the export goes on without the pass"
+
+
+@dataclass(frozen=True)
+class _Built:
+    passes: list[PassRecord]
+    variant: Variant
+    check: VariantCheck
+    before_graft: VariantCheck | None
 
 
 def freeze(work: Work, machine: Machine) -> None:
     job = work.job()
     work.bundle.mkdir(exist_ok=True)
-    log.info("Loading %s", job.source.uri)
-    with opened(job) as source:
-        log.info("Freezing the %s model", source.format)
-        frozen = freeze_source(source, explicit_state=job.recipe.explicit_state)
-        log.info("Recording the source's outputs")
-        logged = MlflowModel.at(job.source_path)
-        probes = record_reference(frozen, job.recipe, logged.input_example() if logged else None, work.reference)
-        graph = frozen.graph
-        passes = []
-        if job.recipe.optimize:
-            log.info("Optimizing %d nodes", graph.op_counts().total())
-            passes = run_passes(graph, OPTIMIZATIONS)
-        graph.contract.write(work.bundle)
-        variant = write_variant(graph, "graphdef", work.bundle, job.recipe, machine)
+    passes, warnings = list(OPTIMIZATIONS if job.recipe.optimize else ()), []
+    with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
+        ungrafted = Path(scratch, "ungrafted.npz")
+        plain = plain_graphs(job, work.reference, ungrafted)
+        recorded, contract = plain.recorded, plain.graph.contract
+        while True:
+            try:
+                built = _build(plain, passes, ungrafted, work, machine)
+                break
+            except BrokenPass as broken:
+                passes.remove(broken.rewrite)
+                warnings.append(
+                    " ".join([f"{PASS_LEFT_OUT} {broken.rewrite.__name__}, which is faulty.", *broken.details])
+                )
+                log.warning("%s", warnings[-1])
+                plain = plain_graphs(job)
 
-    log.info("Checking graphdef")
-    check = check_variant(work.bundle, "graphdef", variant, work.reference, machine)
-    require_pass("graphdef", check)
-    Checks(verdict=check.verdict, probes=probes, variants={"graphdef": check}).write(work.bundle)
-    public = (probe for probe in read_probes(work.reference, graph.contract) if probe.origin == "synthetic")
-    write_probes(work.bundle / PROBES_FILE, public)
-    if frozen.initial_state:
-        np.savez(work.bundle / STATE_FILE, allow_pickle=False, **frozen.initial_state)
+    assert recorded
+    Checks(
+        verdict=worst(check.verdict for check in (built.check, built.before_graft) if check),
+        probes=recorded.probes,
+        dropped_probes=recorded.dropped,
+        variants={"graphdef": built.check},
+        before_graft=built.before_graft,
+    ).write(work.bundle)
+    public = ("synthetic", "sample", "example") if job.recipe.publish_samples else ("synthetic",)
+    write_probes(
+        work.bundle / PROBES_FILE, (item for item in read_probes(work.reference, contract) if item.origin in public)
+    )
+    if plain.initial_state:
+        with zipfile.ZipFile(work.bundle / STATE_FILE, "w") as archive:
+            write_arrays(archive, plain.initial_state)
     Manifest(
         name=job.name,
         key=job.key,
-        source=job.source.model_copy(update={"format": source.format}),
+        source=job.source.model_copy(update={"format": plain.format}),
         recipe=job.recipe_record,
         toolchain=toolchain(job.recipe),
-        passes=passes,
-        variants={"graphdef": variant},
+        passes=built.passes,
+        variants={"graphdef": built.variant},
+        warnings=warnings,
     ).write(work.bundle)
+
+
+def _build(plain: Plain, passes: Sequence[Pass], ungrafted: Path, work: Work, machine: Machine) -> _Built:
+    """Optimize, write and check. This uses up the graphs in `plain`, so that their weights are not held twice."""
+    job, before_graft = work.job(), None
+    if graph := plain.before_graft:
+        log.info("Checking the graph before the graft")
+        run_watched(graph, passes)
+        before_graft = judge_graph(graph, read_probes(ungrafted, graph.contract))
+        _release(graph)
+        if before_graft.verdict == "fail":
+            _blame(before_graft, passes, ungrafted, work, machine)
+    graph = plain.graph
+    if passes:
+        log.info("Optimizing %d nodes", graph.op_counts().total())
+    records = run_watched(graph, passes)
+    graph.contract.write(work.bundle)
+    variant = write_variant(graph, "graphdef", work.bundle, job.recipe, machine)
+    _release(graph)
+    log.info("Checking graphdef")
+    check = check_variant(work.bundle, "graphdef", variant, work.reference, machine)
+    if check.verdict == "fail":
+        _blame(check, passes, work.reference, work, machine)
+    return _Built(records, variant, check, before_graft)
+
+
+def _release(graph: Graph) -> None:
+    graph.main, graph.functions = Body(), {}
+
+
+def _blame(check: VariantCheck, passes: Sequence[Pass], reference: Path, work: Work, machine: Machine) -> NoReturn:
+    """Freeze again and go step by step. Raises `BrokenPass` if leaving a pass out may help, or else `CheckFailed`."""
+    log.info("Looking for the step that changed the numbers")
+    plain = plain_graphs(work.job())
+    graph = plain.graph if reference == work.reference or not plain.before_graft else plain.before_graft
+    probe = failing_probe(check, reference, graph.contract)
+    if probe and probe.origin != "step":
+        probes = [probe]
+    else:  # a step fails only after those before it, and a graph that does not load fails on any probe
+        every = read_probes(reference, graph.contract)
+        probes = [item for item in every if item.origin == "step"] if probe else [next(every)]
+    if judge_graph(graph, probes).verdict != "fail":
+        run_watched(graph, passes, probes)
+        stage = "Every step agrees with the source in memory, so writing the file introduced the fault."
+    elif graph is plain.graph and plain.before_graft:
+        stage = (
+            "The graph agrees with the source before the graft, so the graft introduced the fault: "
+            "its function computes something else when it is traced than when it is run eagerly."
+        )
+    else:
+        stage = "The graph differs before any pass has run, so freezing introduced the fault."
+    # The input to keep is the one for the whole model, which has the same number in the other file.
+    contract = plain.graph.contract
+    again = how_to_reproduce(failing_probe(check, work.reference, contract), contract, work, machine)
+    raise CheckFailed(
+        "\n  ".join(["The frozen graph does not compute what the source does.", *faults(check), stage, *again])
+    )

@@ -3,14 +3,14 @@
 import inspect
 from typing import TYPE_CHECKING, Any
 
-from coldchain.cli.recipe_flags import checking, source, targets
+from coldchain.cli.recipe_flags import checking, grafting, source, targets
 
 if TYPE_CHECKING:
     from coldchain.recipe import Recipe
 
 RECIPE_FLAGS = {
     name: parameter
-    for module in (source, checking, targets)
+    for module in (source, grafting, checking, targets)
     for name, parameter in inspect.signature(module.flags).parameters.items()
 }
 

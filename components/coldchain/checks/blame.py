@@ -1,0 +1,50 @@
+"""Finding the pass after which a graph no longer computes what the source does."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import wraps
+
+from coldchain.checks.divergence import first_divergence
+from coldchain.checks.judge import load_and_judge
+from coldchain.checks.probes import Probe
+from coldchain.checks.variants import faults
+from coldchain.graph.errors import brief
+from coldchain.graph.graphdef import to_graph_def
+from coldchain.graph.model import Graph
+from coldchain.graph.session import graph_def_runner
+from coldchain.passes.optimize import Pass, run_passes
+from coldchain_registry.bundle import PassRecord, VariantCheck
+from coldchain_registry.errors import ColdchainError
+
+
+@dataclass
+class BrokenPass(Exception):
+    rewrite: Pass
+    details: list[str]
+
+
+def judge_graph(graph: Graph, probes: Iterable[Probe]) -> VariantCheck:
+    return load_and_judge(lambda: graph_def_runner(to_graph_def(graph), graph.contract), probes, graph.contract)
+
+
+def run_watched(graph: Graph, passes: Sequence[Pass], probes: Sequence[Probe] = ()) -> list[PassRecord]:
+    """`run_passes`, raising `BrokenPass` for one that raises, or after which the graph fails on `probes`."""
+
+    def watched(rewrite: Pass) -> Pass:
+        @wraps(rewrite)
+        def run(graph: Graph) -> bool:
+            before = graph.copy() if probes else graph
+            try:
+                if changed := rewrite(graph):
+                    graph.prune()
+            except (ColdchainError, MemoryError):
+                raise
+            except Exception as error:
+                raise BrokenPass(rewrite, [f"It raises {type(error).__name__}: {brief(error)}."]) from error
+            if changed and probes and (check := judge_graph(graph, probes)).verdict == "fail":
+                raise BrokenPass(rewrite, [*faults(check), *first_divergence([before], graph, probes[-1], check)])
+            return changed
+
+        return run
+
+    return run_passes(graph, [watched(rewrite) for rewrite in passes])

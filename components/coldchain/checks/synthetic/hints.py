@@ -1,0 +1,154 @@
+"""What a graph tells of the values that an input takes, by the ops that read it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from coldchain.arrays import Array
+from coldchain.graph.flow import Flow, Place
+from coldchain.graph.model import Graph
+from coldchain.graph.node import Node, Tensor
+
+# Ops whose results hold values of their first input, or of any input.
+_MOVE_FIRST = frozenset(
+    """Reshape ExpandDims Squeeze StridedSlice Slice Transpose Unpack Tile Pad PadV2 ReverseV2 ReverseSequence Gather
+    GatherV2 GatherNd Unique SplitV TensorListFromTensor TensorListGetItem TensorArrayReadV3""".split()  # noqa: SIM905
+)
+_MOVE_ANY = frozenset({"ConcatV2", "Pack", "Select", "SelectV2", "Split", "SparseFillEmptyRows", "SparseToDense"})
+_KEEP_SHAPE = frozenset({"Cast", "Mul", "Sub", "Add", "AddV2", "RealDiv", "StopGradient", "EnsureShape"})
+_KERNEL_AXES = {"MatMul": 2, "Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}
+_EXAMPLE_OPS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
+
+
+@dataclass
+class Hint:
+    rows: int | None = None
+    """The values are ids in a table of this many rows."""
+    keys: list[Array] = field(default_factory=list)
+    """The keys of the tables that the values are looked up in, and the constants that they are compared with."""
+    readers: dict[str, Node] = field(default_factory=dict)
+    """By op, a node that reads the values."""
+    rank: int | None = None
+    width: int | None = None
+    """The size of the last axis."""
+    features: dict[str, "Feature"] | None = None
+    """The values are serialized `tf.train.Example` records with these features."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    dtype: str
+    count: int
+    hint: Hint
+
+
+class Hints:
+    def __init__(self, graph: Graph) -> None:
+        self._flow = Flow(graph)
+        self._onward: defaultdict[Place, list[Place]] = defaultdict(list)
+        self._readers: defaultdict[Place, list[tuple[Node, int]]] = defaultdict(list)
+        for place, sources in self._flow.sources.items():
+            for source in sources:
+                self._onward[source].append(place)
+        for scope, body in self._flow.bodies.items():
+            for node in body:
+                for index, tensor in enumerate(node.inputs):
+                    self._readers[Place(scope, tensor)].append((node, index))
+
+    def of_input(self, tensor: str) -> Hint:
+        return self._at(Place("", Tensor.parse(tensor)))
+
+    def _at(self, start: Place) -> Hint:
+        hint = Hint()
+        for scope, node, index in self._reads(start, values=True):
+            hint.readers.setdefault(node.op, node)
+            if rows := self._rows(scope, node, index):
+                hint.rows = min(hint.rows or rows, rows)
+            elif node.op in ("Equal", "NotEqual") and (keys := self._table(scope, node.inputs[1 - index])) is not None:
+                hint.keys += [keys.ravel()] if keys.size else []
+            elif node.op in _EXAMPLE_OPS and index == 0:
+                hint.features = (hint.features or {}) | self._features(scope, node)
+                hint.rank = int(node.op != "ParseSingleExample")
+        for scope, node, index in self._reads(start, values=False):
+            if hint.width is None and (found := self._shape_read(scope, node, index)):
+                hint.rank, hint.width = found
+        return hint
+
+    def _reads(self, start: Place, *, values: bool) -> Iterator[tuple[str, Node, int]]:
+        """Each read of a tensor that has `start`'s values, or else its shape."""
+        seen, pending = {start}, [start]
+        while pending:
+            place = pending.pop()
+            following = list(self._onward[place])
+            for node, index in self._readers[place]:
+                yield place.scope, node, index
+                ports = self._moved_to(place, node, index) if values else [0] * (node.op in _KEEP_SHAPE)
+                following += [Place(place.scope, Tensor(node.name, port)) for port in ports]
+            pending += [item for item in dict.fromkeys(following) if item not in seen]
+            seen.update(following)
+
+    def _moved_to(self, place: Place, node: Node, index: int) -> list[int]:
+        dtype = self._flow.bodies[place.scope].dtype(place.tensor)
+        if node.op == "Cast" or (node.op.startswith("TensorList") and node.op in _MOVE_FIRST and index == 0):
+            return [0]
+        edits_text = dtype.name == "string" and not node.functions() and not node.op.startswith(("Parse", "Decode"))
+        if edits_text or node.op in _MOVE_ANY or (node.op in _MOVE_FIRST and index == 0):
+            ports = [port for port, (_, found) in enumerate(node.outputs()) if found == dtype]
+            return ports[:1] if node.op == "Unique" else ports
+        return []
+
+    def _constant(self, scope: str, tensor: Tensor) -> Array | None:
+        origins = self._flow.origins(Place(scope, tensor))
+        if len(origins) != 1:
+            return None
+        node = self._flow.node(origin := origins.pop())
+        return self._constant(origin.scope, node.inputs[0]) if node.op == "Cast" else node.value
+
+    def _table(self, scope: str, tensor: Tensor) -> Array | None:
+        node = self._flow.bodies[scope].nodes[tensor.node]
+        return self._constant(scope, node.inputs[0] if node.op == "GatherV2" else tensor)
+
+    def _rows(self, scope: str, node: Node, index: int) -> int | None:
+        if node.op == "OneHot" and index == 0:
+            depth = self._constant(scope, node.inputs[1])
+            return None if depth is None else int(depth)
+        if index == 1 and node.op.startswith(("Gather", "SparseSegment")) and node.op != "GatherNd":
+            table = self._constant(scope, node.inputs[0])
+            axis = self._constant(scope, node.inputs[2]) if node.op == "GatherV2" else np.asarray(0)
+            return None if table is None or axis is None else int(table.shape[int(axis)])
+        return None
+
+    def _shape_read(self, scope: str, node: Node, index: int) -> tuple[int, int] | None:
+        """The rank and the last size that a product, a convolution or a reshape asks of its input."""
+        if node.op == "SparseTensorDenseMatMul" and index == 2:
+            kernel = self._constant(scope, node.inputs[3])
+            return None if kernel is None else (2, kernel.shape[int(node.attr("adjoint_b"))])
+        if (
+            index
+            or node.op not in (*_KERNEL_AXES, "Reshape")
+            or (other := self._constant(scope, node.inputs[1])) is None
+        ):
+            return None
+        if node.op == "Reshape":
+            return (2, int(abs(other.prod()))) if other.size > 1 and other[0] == -1 else None
+        return _KERNEL_AXES[node.op], other.shape[-1 if node.attr("transpose_b") else -2]
+
+    def _features(self, scope: str, node: Node) -> dict[str, Feature]:
+        sparse, shapes = len(node.attr("sparse_types")), node.attr("dense_shapes")
+        ragged = len(node.attr("ragged_value_types") or ())
+        if node.op == "ParseSingleExample":
+            keys = [*node.attr("sparse_keys"), *node.attr("dense_keys")]
+        else:
+            listed = node.inputs[2 : 5 if node.op == "ParseExampleV2" else 2 + sparse + len(shapes)]
+            constants = [self._constant(scope, tensor) for tensor in listed]
+            if any(value is None for value in constants):
+                return {}
+            keys = [key.decode(errors="replace") for value in constants for key in np.ravel(np.asarray(value))]
+        ports = [*range(sparse, 2 * sparse), *range(3 * sparse, 3 * sparse + len(shapes) + ragged)]
+        counts = [1] * sparse + [int(np.prod([size or 1 for size in shape or ()])) for shape in shapes] + [1] * ragged
+        return {
+            key: Feature(node.outputs()[port][1].name, count, self._at(Place(scope, Tensor(node.name, port))))
+            for key, port, count in zip(keys, ports, counts, strict=True)
+        }

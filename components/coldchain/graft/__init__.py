@@ -1,0 +1,1 @@
+"""Adding pre- and post-processing to a frozen model."""
