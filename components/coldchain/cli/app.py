@@ -27,6 +27,20 @@ app = typer.Typer(
 )
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib import metadata
+
+        typer.echo(f"coldchain {metadata.version('coldchain')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program_flags(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None: ...
+
+
 @dataclass(frozen=True)
 class Outcome:
     """A command's result: `data` for `--json`, and `shown` for people. A string is never read as markup."""
@@ -72,7 +86,7 @@ def command(example: str) -> Callable[[Callable[..., Outcome]], Callable[..., No
         parameters += [*recipe_flags.values(), *inspect.signature(_common_flags).parameters.values()]
         run.__signature__ = inspect.Signature([item.replace(kind=item.KEYWORD_ONLY) for item in parameters])  # type: ignore[attr-defined]
         run.__annotations__ = {item.name: item.annotation for item in parameters}
-        return app.command(epilog=f"\b\nExample:\n  {example}")(run)
+        return app.command(short_help=function.__doc__, epilog=f"\b\nExample:\n  {example}")(run)
 
     return register
 
