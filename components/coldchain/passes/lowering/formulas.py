@@ -96,6 +96,24 @@ def _block_lstm(
     return [tf.where(counted, steps, tf.zeros([], x.dtype)) for steps in tf.scan(step, x, (c, c, c, c, c, c, h))]
 
 
+def _reverse(node: Node, x: Any, axes: Any) -> Any:
+    """tf2onnx asks for the tensor's shape and builds a ReverseSequence, where one Gather will do."""
+    if (known := tf.get_static_value(axes)) is None or x.shape.rank is None:
+        return None
+    for axis in known.ravel().tolist():
+        x = tf.gather(x, tf.range(sizes_of(x)[axis] - 1, -1, -1), axis=axis)
+    return x
+
+
+def _strided_slice(node: Node, x: Any, begin: Any, end: Any, strides: Any) -> Any:
+    """Taking one item of the first axis is a Gather."""
+    start = tf.get_static_value(begin)
+    masks = [node.attr(f"{name}_mask") for name in ("shrink_axis", "begin", "ellipsis", "new_axis")]
+    if start is None or start.shape != (1,) or masks != [1, 0, 0, 0] or not x.shape.rank or not x.shape[0]:
+        return None
+    return tf.squeeze(x, 0) if x.shape[0] == 1 else tf.gather(x, start[0] % x.shape[0])
+
+
 def _times_unless_zero(x: Any, value: Any) -> Any:
     return tf.where(tf.equal(x, 0), tf.zeros([], value.dtype), value)
 
@@ -124,10 +142,12 @@ FORMULAS: dict[str, Rule] = INDEXING | {
     "OneHot": _one_hot,
     "PlaceholderWithDefault": lambda node, x: x,
     "ReverseSequence": _reverse_sequence,
+    "ReverseV2": _reverse,
     "Rint": lambda node, x: tf.round(x),
     "Select": _select,
     "Softsign": lambda node, x: x / (tf.abs(x) + 1),
     "SpaceToDepth": _space_to_depth,
+    "StridedSlice": _strided_slice,
     "Xdivy": lambda node, x, y: _times_unless_zero(x, x / y),
     "Xlog1py": lambda node, x, y: _times_unless_zero(x, x * tf.math.log1p(y)),
     "Xlogy": lambda node, x, y: _times_unless_zero(x, x * tf.math.log(y)),

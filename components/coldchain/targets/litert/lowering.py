@@ -12,6 +12,7 @@ from coldchain.passes.lowering.einsum import matmul_for_einsum
 from coldchain.passes.lowering.float_types import compute_in_float32
 from coldchain.passes.lowering.formulas import formulas_for
 from coldchain.passes.lowering.known_channels import known_channels
+from coldchain.passes.lowering.known_layers import plain_layer_norm, rewrite_layer_norms
 from coldchain.passes.lowering.prepare import lower, prepare
 from coldchain.passes.lowering.static_lists import static_lists
 from coldchain.passes.lowering.string_tables import scan_keys, string_tables
@@ -34,6 +35,7 @@ def write_litert(
 ) -> list[str]:
     graph = prepare(graph)
     notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64], kept_at_ends=[tf.float16, tf.float64])
+    rewrite_layer_norms(graph, plain_layer_norm)
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression)
     lower(graph, string_tables(scan_keys), unroll_loops, static_lists, dense_lists, _FORMULAS, known_channels)
     options = (tf_ops, precision, calibration and str(calibration.absolute()))

@@ -21,7 +21,10 @@ def convert_graph(graph_file: str, ends: dict[str, Any], file: str) -> Failure |
 
     contract = Contract(**ends)
     try:
-        model = _converted(Path(graph_file), contract)
+        try:
+            model = _converted(Path(graph_file), contract, careful=False)
+        except Exception:
+            model = _converted(Path(graph_file), contract, careful=True)
         if lacking := {node.op_type for node in all_nodes(model.graph) if not onnx.defs.has(node.op_type, node.domain)}:
             return Failure(lacking=sorted(lacking), message=f"it has no {' or '.join(sorted(lacking))}.")
         _name_ends(model.graph, contract)
@@ -45,7 +48,8 @@ def all_nodes(graph: Any) -> Iterator[Any]:
     return (node for inner in all_graphs(graph) for node in inner.node)
 
 
-def _converted(graph_file: Path, contract: Contract) -> Any:
+def _converted(graph_file: Path, contract: Contract, *, careful: bool) -> Any:
+    """A careful tf2onnx survives a failure of one of its optimizers, by copying all the weights before each."""
     import tensorflow as tf
     from tf2onnx import optimizer, tfonnx
 
@@ -62,7 +66,7 @@ def _converted(graph_file: Path, contract: Contract) -> Any:
             output_names=[spec.tensor for spec in contract.outputs.values()],
             custom_op_handlers={MARKER_OP: (_marked_op, []), "SelectV2": (_where, [])},
         )
-        model = optimizer.optimize_graph(graph).make_model("", graph_name="model")
+        model = optimizer.optimize_graph(graph, catch_errors=careful).make_model("", graph_name="model")
     for loop in (node for node in all_nodes(model.graph) if node.op_type == "Loop"):
         for counter in loop.attribute[0].g.input[:2]:  # tf2onnx may leave out that these are scalars
             counter.type.tensor_type.shape.SetInParent()

@@ -11,20 +11,22 @@ from coldchain.passes.lowering.dense_lists import dense_lists
 from coldchain.passes.lowering.einsum import matmul_for_einsum
 from coldchain.passes.lowering.float_types import compute_in_float32
 from coldchain.passes.lowering.formulas import formulas_for
+from coldchain.passes.lowering.known_layers import rewrite_gelus, rewrite_layer_norms
 from coldchain.passes.lowering.prepare import lower, prepare
 from coldchain.passes.lowering.static_lists import static_lists
 from coldchain.passes.lowering.string_tables import string_tables
 from coldchain.passes.lowering.suppression import split_combined_suppression
 from coldchain.targets.converting import run_converter
 from coldchain.targets.onnx.converter import convert_graph
+from coldchain.targets.onnx.fusions.pooling import fuse_pooling
 from coldchain.targets.onnx.fusions.recurrent import fuse_recurrent
-from coldchain.targets.onnx.markers import encode_labels
+from coldchain.targets.onnx.markers import encode_labels, layer_norm
 from coldchain.targets.refusals import LacksOps, require_distinct_names
 from coldchain_registry.errors import Refused
 
 _FORMULAS = formulas_for(
     "BatchMatMulV3", "DivNoNan", "Erfc", "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars",
-    "FakeQuantWithMinMaxVarsPerChannel", "L2Loss", "OneHot", "Rint", "Xdivy", "Xlogy",
+    "FakeQuantWithMinMaxVarsPerChannel", "L2Loss", "OneHot", "ReverseV2", "Rint", "StridedSlice", "Xdivy", "Xlogy",
 )  # fmt: skip
 
 
@@ -42,7 +44,10 @@ def write_onnx(graph: Graph, file: Path, machine: Machine) -> list[str]:
 def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) -> list[str]:
     graph = prepare(graph)
     notes = compute_in_float32(graph, lacking, kept_at_ends=[tf.float16, tf.float64])
+    rewrite_layer_norms(graph, layer_norm)
+    rewrite_gelus(graph)
     lower(graph, fuse_recurrent, string_tables(encode_labels))
-    lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, _FORMULAS, static_lists, dense_lists)
+    lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, static_lists, dense_lists, _FORMULAS)
+    lower(graph, fuse_pooling)
     run_converter(convert_graph, graph, file, runtime="ONNX", machine=machine)
     return notes

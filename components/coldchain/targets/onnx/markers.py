@@ -29,3 +29,8 @@ def encode_labels(keys: Array, queries: Any) -> Any:
 
 def _is_text(key: bytes) -> bool:
     return key.decode(errors="replace").encode() == key
+
+
+def layer_norm(gamma: Array, beta: Array, epsilon: float, x: Any) -> Any:
+    inputs = [x, tf.constant(gamma), tf.constant(beta)]
+    return onnx_op("LayerNormalization", inputs, [tf.TensorSpec(x.shape)], epsilon=epsilon)[0]

@@ -12,6 +12,7 @@ from coldchain.passes.lowering.editing import producer
 from coldchain.passes.lowering.einsum import matmul_for_einsum
 from coldchain.passes.lowering.float_types import compute_in_float32
 from coldchain.passes.lowering.formulas import formulas_for
+from coldchain.passes.lowering.known_layers import plain_layer_norm, rewrite_gelus, rewrite_layer_norms
 from coldchain.passes.lowering.prepare import lower, prepare
 from coldchain.passes.lowering.static_lists import static_lists
 from coldchain.passes.lowering.suppression import split_combined_suppression
@@ -29,6 +30,8 @@ def write_openvino(graph: Graph, file: Path, machine: Machine) -> list[str]:
     notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64], kept_at_ends=[tf.float16, tf.float64])
     if any(dtype in (tf.int64, tf.uint64) for node in graph.nodes() for _, dtype in node.outputs()):
         notes.append("On the CPU, OpenVINO computes 64-bit integers in 32 bits, so their values must fit in those.")
+    rewrite_layer_norms(graph, plain_layer_norm)
+    rewrite_gelus(graph)
     lower(graph, matmul_for_einsum, split_combined_suppression, unroll_loops, static_lists, dense_lists, _FORMULAS)
     _separate_outputs(graph.main)
     run_converter(convert_graph, graph, file, runtime="OpenVINO", machine=machine)

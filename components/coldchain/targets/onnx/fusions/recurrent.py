@@ -81,7 +81,8 @@ class _Loop:
         limits = [limit if isinstance(limit, int) else given[limit] for limit in self.limits]
         turns = _static(reduce(tf.minimum, map(tf.convert_to_tensor, limits)))
         x, *masks = (_first(given[tensor], turns) for tensor in self.sequences)
-        states = [given[self.initial[old]] for old in self.cell.states.values()]
+        initial = [self.initial[old] for old in self.cell.states.values()]
+        states = [None if _is_zero(self.body, tensor) else given[tensor] for tensor in initial]
         run = _masked(self.cell, x, masks[0], states) if masks else _plain(self.cell, x, states)
         return [self._final(argument, run, turns, lambda tensor: given[tensor]) for argument in self.initial]
 
@@ -102,7 +103,7 @@ class _Loop:
             if self.step.constant(written[1]) != 0 or not isinstance(size, int) or size != 1:
                 raise _OtherLoop
             held = [old for old in run.final if self.result[old] == written[2]]
-            steps = run.final[held[0]][None] if held else steps[-1:]
+            steps = tf.expand_dims(run.final[held[0]], 0) if held else steps[-1:]
         elif size is not turns and not (isinstance(size, int) and isinstance(turns, int) and size == turns):
             steps = tf.pad(steps, [[0, tf.maximum(size - turns, 0)], [0, 0], [0, 0]])
         return tf.raw_ops.TensorListFromTensor(tensor=steps, element_shape=[-1, self.cell.attributes["hidden_size"]])
@@ -115,8 +116,7 @@ class _Loop:
             return run.outputs
         if self.result.get(otherwise) == value:
             return tf.where(run.started, run.outputs, given(self.initial[otherwise]))
-        zeros = self.step.constant(otherwise)
-        if self.step.nodes[otherwise.node].op == "ZerosLike" or (zeros is not None and not zeros.any()):
+        if _is_zero(self.step, otherwise):
             return tf.where(run.mask, run.outputs, 0.0)
         raise _OtherLoop
 
@@ -173,7 +173,7 @@ def _plain(cell: Cell, x: Any, states: list[Any], lengths: Any = None) -> _Run:
     size = cell.attributes["hidden_size"]
     steps, batch, _ = x.shape
     results = [tf.TensorSpec([steps, 1, batch, size]), *[tf.TensorSpec([1, batch, size])] * len(states)]
-    initial = [None if _is_zero(state) else state[None] for state in states]
+    initial = [None if state is None else tf.expand_dims(state, 0) for state in states]
     inputs = [x, *map(tf.constant, cell.weights), lengths, *initial]
     outputs, *final = onnx_op(cell.op, inputs, results, **cell.attributes)
     finals = {old: tf.squeeze(value, 0) for old, value in zip(cell.states.values(), final, strict=True)}
@@ -193,7 +193,10 @@ def _masked(cell: Cell, x: Any, mask: Any, states: list[Any]) -> _Run:
     order = tf.math.top_k(tf.transpose(tf.cast(counts * steps - tf.range(steps)[:, None], tf.float32)), steps).indices
     run = _plain(cell, taken(x, tf.transpose(order)), states, tf.maximum(so_far[-1], 1))
     started = so_far[..., None] > 0
-    final = {old: tf.where(started[-1], run.final[old], state) for old, state in zip(run.final, states, strict=True)}
+    final = {
+        old: tf.where(started[-1], run.final[old], 0.0 if state is None else state)
+        for old, state in zip(run.final, states, strict=True)
+    }
     return _Run(taken(run.outputs, tf.maximum(so_far - 1, 0)), final, mask, started)
 
 
@@ -208,6 +211,6 @@ def _first(sequence: Any, count: Any) -> Any:
     return sequence if isinstance(count, int) and count == sequence.shape[0] else sequence[:count]
 
 
-def _is_zero(state: Any) -> bool:
-    value = tf.get_static_value(state)
-    return value is not None and not value.any()
+def _is_zero(body: Body, tensor: Tensor) -> bool:
+    value = body.constant([tensor, *operands(body, tensor, "Fill")][-1])
+    return bool(operands(body, tensor, "ZerosLike")) or (value is not None and not value.any())
