@@ -1,14 +1,24 @@
-"""Run by test_retrain_dag.py, in a process of its own since Airflow configures logging and its database on import."""
+"""Run by test_airflow.py, in a process of its own since Airflow configures logging and its database on import."""
 
 import json
 import runpy
 import sys
+from pathlib import Path
 
-from airflow.utils import db
+import airflow.sdk  # noqa: F401
+
+calls = []
+sys.addaudithook(lambda event, _: calls.append(event) if event in ("socket.connect", "socket.getaddrinfo") else None)
+files = {path.stem: runpy.run_path(str(path)) for path in sorted(Path(sys.argv[1]).glob("*.py"))}
+parsing = {"imported": sorted({"tensorflow", "mlflow", "boto3"} & sys.modules.keys()), "network": list(calls)}
+
+from airflow.models.asset import AssetEvent  # noqa: E402
+from airflow.utils import db  # noqa: E402
+from airflow.utils.session import create_session  # noqa: E402
 
 db.resetdb()
-dag = runpy.run_path(sys.argv[1])["retrain_and_export"]()
-heavy = sorted({"tensorflow", "mlflow"} & sys.modules.keys())
-run = dag.test()
+run = files["retrain_and_export"]["retrain_and_export"]().test(run_conf={"epochs": 1})
 states = {instance.task_id: instance.state for instance in run.get_task_instances()}
-print(json.dumps({"imported_by_parsing": heavy, "run_id": run.run_id, "states": states}))
+with create_session() as session:
+    events = [[event.name, event.extra["uri"]] for event in session.query(AssetEvent)]
+print(json.dumps({"parsing": parsing, "run_id": run.run_id, "states": states, "events": events}))

@@ -64,5 +64,9 @@ def test_demo_can_run_twice(cli, services):
     results = [json.loads(cli("demo", "--json")[1]) for _ in range(2)]
     assert [result["export"]["uri"] for result in results] == ["models:/digits-frozen/1", "models:/digits-frozen/2"]
     assert results[0]["accuracy"] >= 0.95
+    assert [(result["promotion"]["previous_version"], result["audit"]["ok"]) for result in results] == [
+        (None, True),
+        (1, True),
+    ]
     bundle = json.loads(cli("pull", "models:/digits-frozen/1", "-o", "bundle", "--json")[1])
     assert [dataset["name"] for dataset in bundle["manifest"]["source"]["training"]["datasets"]] == ["digits"]

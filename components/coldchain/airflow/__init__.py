@@ -1,11 +1,18 @@
-"""Coldchain for Airflow. Importing this loads neither TensorFlow nor MLflow, and makes no network call."""
+"""Coldchain for Airflow. Importing this loads neither TensorFlow nor MLflow, and makes no network call.
 
-from coldchain.airflow.approval import approval_dag
-from coldchain.airflow.audit import audit_registry
-from coldchain.airflow.connections import connected
-from coldchain.airflow.export import export_model
-from coldchain.airflow.reconcile import pending_exports, promote_followers
-from coldchain.airflow.trigger import RegistryTrigger
+Each name is imported on first use, because the triggerer imports this package on its event loop.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from coldchain.airflow.approval import approval_dag
+    from coldchain.airflow.audit import audit_registry
+    from coldchain.airflow.connections import connected
+    from coldchain.airflow.export import export_model
+    from coldchain.airflow.reconcile import pending_exports, promote_followers
+    from coldchain.airflow.trigger import RegistryTrigger
 
 __all__ = [
     "RegistryTrigger",
@@ -16,3 +23,18 @@ __all__ = [
     "pending_exports",
     "promote_followers",
 ]
+_MODULES = {
+    "RegistryTrigger": "trigger",
+    "approval_dag": "approval",
+    "audit_registry": "audit",
+    "connected": "connections",
+    "export_model": "export",
+    "pending_exports": "reconcile",
+    "promote_followers": "reconcile",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

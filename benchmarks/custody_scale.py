@@ -1,0 +1,98 @@
+"""The cost of `reconcile`, `history` and `audit` for each version, at 200 and at 2,000, on SQLite and a folder store.
+
+Every version has a source, an export and a promotion.
+"""
+
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import chdir
+from datetime import UTC, datetime
+from pathlib import Path
+
+import coldchain
+from coldchain import pipeline
+from coldchain.services import Services
+from coldchain_registry.aliases import show_log
+from coldchain_registry.log_entry import Entry, Holder
+from coldchain_registry.marks import Attempt
+from coldchain_registry.model_uri import ModelUri
+from coldchain_registry.promotion_log import read_log
+from coldchain_registry.publish import commit, version_tags
+from coldchain_registry.stored_bundle import read_signed
+from tests.registry.bundles import write_bundle
+
+RECIPE = '[models.m.policy]\nwatch = true\nbackfill = 10000\naliases.production.follow = "champion"'
+ROUNDS = 3
+
+
+def grow(services: Services, total: int) -> None:
+    """What `export` and `promote` write, less their checks and MLflow's copy, which would take most of an hour."""
+    registry, key = services.registry, services.signing_key
+    tracking, store = registry.tracking, registry.store
+    log = read_log(store, registry.trusted, "m-frozen")
+    for number in range(log.length + 1, total + 1):
+        source = Path("sources", str(number)).resolve()
+        source.mkdir(parents=True)
+        (source / "weights").write_text(str(number))
+        tracking.create_version("m", str(source), "", {}, "")
+        version = tracking.resolve(ModelUri("m", number))
+        attempt = Attempt.at(version, services.settings.watch("m").build_text)
+        with pipeline.scratch_work() as work:
+            job = pipeline.pull(services, work, attempt.uri)
+            assert job.key and job.invocation
+            write_bundle(work.bundle, name=job.name, key=job.key, source=job.source)
+            record = commit(store, work.bundle, job.key, key, job.invocation)
+        tracking.create_version(
+            "m-frozen", store.url(record.prefix), "", version_tags(read_signed(registry, record)), ""
+        )
+        attempt.succeeded(tracking, job.key)
+        entry = Entry(
+            name="m-frozen",
+            sequence=number,
+            previous=log.digests.get(number - 1),
+            time=datetime.now(UTC),
+            action="promote",
+            alias="production",
+            holder=Holder(key=job.key, bundle=record.digest, version=number, source=version.uri, source_version=None),
+            previous_holder=log.entries[-1].holder if log.entries else None,
+            by="benchmark",
+        )
+        log.append(entry, key)
+    show_log(registry, log, [])
+
+
+def milliseconds_each(total: int, is_right: Callable[[int], bool]) -> float:
+    times = []
+    for _ in range(ROUNDS):
+        started = time.perf_counter()
+        assert is_right(total)
+        times.append(time.perf_counter() - started)
+    return statistics.median(times) * 1000 / total
+
+
+def main() -> None:
+    for name in [name for name in os.environ if name.startswith(("COLDCHAIN_", "MLFLOW_TRACKING"))]:
+        del os.environ[name]
+    commands: dict[str, Callable[[int], bool]] = {
+        "reconcile": lambda _: not ((result := coldchain.reconcile()).exports or result.failures or result.repairs),
+        "history": lambda total: len(coldchain.history("m-frozen").entries) == total,
+        "audit": lambda total: (
+            ((result := coldchain.audit()).bundles, result.findings, result.notes) == (total, [], [])
+        ),
+    }
+    print(f"| versions | {' | '.join(f'`{name}`, each' for name in commands)} |\n|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        Path("coldchain.toml").write_text(RECIPE)
+        services = Services()
+        _ = services.signing_key
+        for total in (200, 2000):
+            grow(services, total)
+            cells = [f"{milliseconds_each(total, command):.2f} ms" for command in commands.values()]
+            print(f"| {total:,} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,155 @@
+"""Tests that import Airflow. test_airflow.py runs them in a process of their own."""
+
+import asyncio
+import json
+import os
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from airflow.providers_manager import ProvidersManager
+from airflow.sdk.exceptions import AirflowFailException
+
+import coldchain
+from coldchain.airflow import RegistryTrigger, connected
+from coldchain.airflow.approval import approval_requests
+from coldchain.airflow.operators import Call, ColdchainOperator
+from coldchain.airflow.reconcile import _plan
+from coldchain.reconciling import Reconciler
+from coldchain.services import Services
+from coldchain_registry import OutOfResources
+from coldchain_registry.keys import SigningKey
+from tests.custody.conftest import shop  # noqa: F401
+from tests.custody.shop import configure
+
+
+@pytest.fixture
+def connect(monkeypatch):
+    def connect(name, value):
+        text = value if isinstance(value, str) else json.dumps({"conn_type": "generic", **value})
+        monkeypatch.setenv(f"AIRFLOW_CONN_COLDCHAIN_{name}", text)
+
+    return connect
+
+
+def call_in(run_id, runs, **params):
+    """A step's view of an Airflow that has `runs`, each id with its state."""
+
+    def count(_, run_ids, states=None):
+        return sum(run in runs and (states is None or runs[run] in states) for run in run_ids)
+
+    instance = mock.Mock(dag_id="dag", run_id=run_id, get_dr_count=count)
+    return Call(Services(), {"ti": instance, "params": params}, mock.Mock())
+
+
+def test_airflow_finds_the_provider():
+    manager = ProvidersManager()
+    assert "coldchain" in manager.providers
+    assert "coldchain.airflow.operators.MlflowVersionLink" in manager.extra_links_class_names
+
+
+@pytest.mark.parametrize(
+    ("connection", "uri"),
+    [
+        ({"host": "127.0.0.1", "port": 5000}, "http://127.0.0.1:5000"),
+        ({"host": "127.0.0.1", "schema": "https"}, "https://127.0.0.1"),
+        ({"host": "https://127.0.0.1/mlflow/", "port": 8443}, "https://127.0.0.1:8443/mlflow"),
+        ("https://127.0.0.1:8443/mlflow", "https://127.0.0.1:8443/mlflow"),
+    ],
+)
+def test_ways_to_write_mlflows_address(connect, connection, uri):
+    connect("MLFLOW", connection)
+    connect("STORE", {"extra": {"store": "s3://models"}})
+    with connected() as services:
+        assert services.settings.tracking_uri == uri
+
+
+@pytest.mark.parametrize("line_break", ["\n", " ", ""], ids=["typed", "pasted with spaces", "pasted into one line"])
+def test_connections_win_over_the_environment_for_the_length_of_a_task(connect, monkeypatch, line_break):
+    key = SigningKey.generate()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1:1")
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "the worker's own")
+    connect("STORE", {"login": "id", "password": "secret", "extra": {"store": "s3://models/x"}})
+    connect("SIGNING_KEY", {"password": key.private_pem.decode().replace("\n", line_break)})
+    before = dict(os.environ)
+    with connected(with_key=True) as services:
+        assert (services.settings.tracking_uri, services.store_location) == ("http://127.0.0.1:1", "s3://models/x")
+        assert (os.environ["AWS_ACCESS_KEY_ID"], os.environ.get("AWS_SESSION_TOKEN")) == ("id", None)
+        assert services.signing_key.id == key.id
+    with connected() as services:
+        assert services.settings.signing_key_pem is None
+    assert dict(os.environ) == before
+
+
+def test_a_worker_does_not_make_a_registry_of_its_own():
+    with pytest.raises(coldchain.UsageError, match="coldchain_mlflow"), connected():
+        pass
+    assert not Path(".coldchain").exists()
+
+
+@pytest.mark.parametrize("kind", [coldchain.Refused, coldchain.CheckFailed, OutOfResources, coldchain.Unavailable])
+def test_only_an_outage_is_retried(kind, monkeypatch, tmp_path):
+    monkeypatch.setenv("COLDCHAIN_HOME", str(tmp_path))
+    operator, instance = ColdchainOperator(task_id="task", step=mock.Mock(side_effect=kind("why"))), mock.Mock()
+    with pytest.raises(kind if kind is coldchain.Unavailable else AirflowFailException, match="why"):
+        operator.execute({"ti": instance})
+    assert instance.xcom_push.mock_calls == ([] if kind is coldchain.Unavailable else [mock.call("reason", "why")])
+    assert operator.retries > 0 and operator.retry_exponential_backoff > 1
+
+
+def test_runs_are_bounded_and_share_out_what_is_pending(shop):  # noqa: F811
+    configure("[models.a.policy]\nwatch = true\n[models.b.policy]\nwatch = true")
+    a1, a2, a3, b1 = (shop.source(name) for name in "aaab")
+    runs = {"first": "running"}
+    assert _plan(call_in("first", runs, max_exports=2)) == [a1, b1]
+    assert _plan(call_in("second", runs)) == [a2, a3]
+    assert _plan(call_in("third", {"first": "failed", "second": "running"})) == [a1, b1]
+
+
+def test_an_approval_is_asked_for_once_unless_its_run_ends_without_settling_it(shop):  # noqa: F811
+    configure('[models."{{ é }}..x".policy.aliases.production]\nfollow = "champion"\napproval = true')
+    shop.source("{{ é }}..x", alias="champion")
+    coldchain.reconcile()
+    steps = Reconciler(Services()).plan("{{ é }}..x").approvals
+    (first,) = (request["trigger_run_id"] for request in approval_requests(call_in("run", {}), steps))
+    assert first.startswith("_________x-1-to-production__")
+    assert approval_requests(call_in("run", {first: "running"}), steps) == []
+    (second,) = approval_requests(call_in("run", {first: "failed"}), steps)
+    assert second["trigger_run_id"] != first
+
+
+def timeline(monkeypatch, pending_at, seconds):
+    """When, on a clock that only sleeping moves, a trigger polls and when it fires."""
+    polls, events, now = [], [], 0
+
+    async def sleep(wait):
+        nonlocal now
+        if (now := now + wait) > seconds:
+            raise asyncio.CancelledError
+
+    async def watch():
+        async for _ in trigger.run():
+            events.append(now)
+
+    trigger = RegistryTrigger(poll_seconds=10)
+    monkeypatch.setattr(trigger, "_poll", lambda: polls.append(now) or pending_at(now))
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(watch())
+    return polls, events
+
+
+def test_the_trigger_fires_for_new_work_and_ever_less_for_old(monkeypatch):
+    def pending_at(now):
+        return ["a"] * (20 <= now < 1200) + ["b"] * (1100 <= now < 1120)
+
+    assert timeline(monkeypatch, pending_at, 3000)[1] == [20, 80, 200, 440, 740, 1040, 1100, 1160]
+
+
+def test_the_trigger_backs_off_while_mlflow_is_down(monkeypatch):
+    def pending_at(now):
+        if now < 700:
+            raise coldchain.Unavailable("down")
+        return ["a"]
+
+    assert timeline(monkeypatch, pending_at, 925) == ([0, 10, 30, 70, 150, 310, 610, 910, 920], [910])
