@@ -59,6 +59,9 @@ def build(services: Services, ticket: Ticket, stage: str) -> Ticket:
         return ticket
     with ticket.attempt.marking_failure(lambda: services.tracking), pipeline.scratch_work() as work:
         staged = _unstage(services.store, work, ticket)
+        recipe = work.job().recipe
+        if stage == "convert" and not (recipe.targets or recipe.precisions):
+            return ticket  # a child would spend seconds importing TensorFlow to find nothing to do
         if stage == "freeze":
             fetch_source(services.store, work.job().source.digest, work.source)
         try:

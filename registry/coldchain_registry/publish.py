@@ -59,7 +59,7 @@ def register(registry: Registry, record: ExportRecord) -> Export:
     bundle = verify_stored(registry, record)
     source, verdict = bundle.manifest.source, bundle.checks.verdict
     if not (versions := _versions(registry, record)):
-        _create_version(registry, record, version_tags(bundle))
+        _create_version(registry, bundle)
         versions = _versions(registry, record)
     if not versions:
         raise Unavailable(f"MLflow does not show the version of {record.name} that it just created. Try again.")
@@ -107,7 +107,8 @@ def _versions(registry: Registry, record: ExportRecord) -> list["Version"]:
     return exports.by_bundle(version for version in tagged if version.name == record.name).get(record.digest, [])
 
 
-def _create_version(registry: Registry, record: ExportRecord, tags: dict[str, str]) -> None:
+def _create_version(registry: Registry, bundle: StoredBundle) -> None:
+    record, tags = bundle.record, version_tags(bundle)
     # An MLflow server refuses local paths, and loading from one writes into it, so a folder store registers a copy.
     location = registry.store.url(record.prefix)
     in_s3 = location.startswith("s3://")
@@ -120,6 +121,10 @@ def _create_version(registry: Registry, record: ExportRecord, tags: dict[str, st
         )
     if _versions(registry, record):  # a racer got there while we copied
         return
-    description = f"Frozen from {tags[exports.SOURCE_TAG]}. Equivalence check: {tags[exports.VERDICT_TAG]}."
+    description = (
+        f"From {bundle.manifest.source.uri}. Equivalence check: {bundle.checks.verdict}. "
+        f"Variants: {', '.join(bundle.manifest.variants)}. Signed by key {bundle.signed_by[:16]}. "
+        f"The source run has {REPORT_FILE} among its artifacts."
+    )
     source = location if in_s3 else f"{artifacts}/{record.prefix}"
     registry.tracking.create_version(record.name, source, run_id, tags, description)

@@ -17,6 +17,10 @@ from coldchain_registry.runs import Runs, is_missing
 from coldchain_registry.signing import MLFLOW_DOWNLOAD_NOTE
 
 PAGE_SIZE = 1000
+_MODEL_DESCRIPTION = (
+    "Frozen, checked and signed by Coldchain. Move its aliases with coldchain promote and coldchain rollback: "
+    "one that is moved here delivers nothing, and is set back."
+)
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,7 @@ class Tracking(Runs):
     def create_version(self, name: str, source: str, run_id: str, tags: Mapping[str, str], description: str) -> None:
         with self.translated():
             try:
-                self.client.create_registered_model(name, description="Frozen, checked and signed by Coldchain.")
+                self.client.create_registered_model(name, description=_MODEL_DESCRIPTION)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise

@@ -85,6 +85,7 @@ def test_moving_an_alias_ends_in_a_promoted_export(airflow, tiny, stack):
     (publish,) = wait_for("the task's end", lambda: of_version(airflow, "export.publish", "tiny/1"))
     assert airflow.links(publish) == {"MLflow version": f"{stack.url(5000)}/#/models/tiny-frozen/versions/1"}
     assert list(tiny.store.list("staging")) == []
+    assert "asset_triggered" in {run["run_type"] for run in airflow.runs()}
 
 
 def test_five_versions_and_a_broken_model_while_an_approval_waits(airflow, tiny):
@@ -108,7 +109,7 @@ def test_five_versions_and_a_broken_model_while_an_approval_waits(airflow, tiny)
 
 def test_approval_and_rejection(airflow, tiny):
     request = airflow.requests()["Promote tiny-frozen version 1 to production?"]
-    assert "pass  equivalence" in request["body"] and tiny.holds("production") is None
+    assert "| equivalence | pass |" in request["body"] and tiny.holds("production") is None
     airflow.answer(request, "Approve")
     wait_for("the promotion", lambda: tiny.holds("production") == 1)
     assert coldchain.history("tiny-frozen").aliases["production"].approved_by == "admin"

@@ -1,14 +1,12 @@
 """A person's approval. Each request is a run of its own, so that waiting for one holds up nothing else."""
 
 import re
-import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.providers.standard.operators.hitl import ApprovalOperator
-from airflow.sdk import DAG, Param, TriggerRule
+from airflow.providers.standard.operators.hitl import ApprovalOperator, HITLOperator
+from airflow.sdk import DAG, Context, Param
 from airflow.sdk.exceptions import AirflowSkipException
 
 from coldchain.airflow.operators import Call, ColdchainOperator
@@ -20,6 +18,16 @@ if TYPE_CHECKING:
 
 APPROVAL_DAG = "approve_promotion"
 _MAX_OPEN_REQUESTS = 1000
+
+
+class _Approval(ApprovalOperator):
+    """On a rejection Airflow's operator skips the next task and keeps no answer, and a rejection is recorded too."""
+
+    custom_operator_name = "Approval"
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        answer = HITLOperator.execute_complete(self, context, event)
+        return {"approved": answer["chosen_options"] == [self.APPROVE], "by": answer["responded_by_user"]["name"]}
 
 
 def approval_dag(config: str | None = None, signing_queue: str | None = None, **approval: Any) -> DAG:
@@ -34,17 +42,16 @@ def approval_dag(config: str | None = None, signing_queue: str | None = None, **
         tags={"coldchain"},
     ) as dag:
         review = ColdchainOperator(task_id="review", step=_review, config=config, with_key=True, multiple_outputs=True)
-        ask = ApprovalOperator(task_id="ask", subject=review.output["subject"], body=review.output["body"], **approval)  # type: ignore[index]
-        record = ColdchainOperator(
+        question: Any = review.output
+        answer = _Approval(task_id="ask", subject=question["subject"], body=question["body"], **approval).output
+        ColdchainOperator(
             task_id="record_answer",
             step=_record,
+            arguments={"answer": answer},
             config=config,
             with_key=True,
             queue=signing_queue,
-            trigger_rule=TriggerRule.NONE_FAILED,
         )
-        # A rejection skips the task that comes next, and it must be recorded too.
-        ask >> EmptyOperator(task_id="approved") >> record
     return dag
 
 
@@ -70,28 +77,30 @@ def _review(call: Call) -> dict[str, str]:
     policy = services.settings.watch(step.model).policy.gates(step.alias)
     promotion = try_step(services.registry, step, policy, None, call.by, None)
     call.show(ModelUri(promotion.name, promotion.version))
+    source = f"{step.model} version {step.mark.source.number}, which now has the alias {step.follow}"
     holder = f"version {promotion.previous_version}" if promotion.previous_version else "no version"
-    facts = [
-        f"Source: {ModelUri(step.model, step.mark.source.number)}, which is now {step.follow}",
-        f"{step.alias} is held by {holder}",
+    gates = [
+        f"| {_text(gate.gate)} | {gate.verdict} | {_text(gate.detail)} |"
+        for gate in promotion.gates
+        if gate.gate != "approval"
     ]
-    gates = [f"{gate.verdict:5} {gate.gate}: {gate.detail}" for gate in promotion.gates if gate.gate != "approval"]
-    link = [f"[Open this version in MLflow]({call.operator.link})"] if call.operator.link else []
-    return {
-        "subject": f"Promote {promotion.name} version {promotion.version} to {step.alias}?",
-        "body": "\n\n".join([_verbatim([*facts, "", *gates]), "The gates run again after your answer.", *link]),
-    }
+    paragraphs = [
+        _text(f"It was frozen from {source}. At present {holder} holds {step.alias}."),
+        "\n".join(["| gate | verdict | detail |", "|---|---|---|", *gates]),
+        "The gates run again after your answer.",
+        f"[Open this version in MLflow]({call.operator.link})" if call.operator.link else "",
+    ]
+    subject = f"Promote {promotion.name} version {promotion.version} to {step.alias}?"
+    return {"subject": subject, "body": "\n\n".join(paragraphs)}
 
 
-def _record(call: Call) -> dict[str, str]:
+def _record(call: Call, answer: dict[str, Any]) -> dict[str, str]:
     from coldchain.reconciling import Reconciler
     from coldchain_registry.following import reject_step
 
-    if (answer := call.context["ti"].xcom_pull("ask")) is None:
-        raise AirflowSkipException("Nobody was asked.")
-    step, person = _open_step(call), answer["responded_by_user"]["name"]
+    step, person = _open_step(call), answer["by"]
     call.show(ModelUri(step.model, step.mark.source.number))
-    if answer["chosen_options"] == [ApprovalOperator.APPROVE]:
+    if answer["approved"]:
         result = Reconciler(call.services).take(step, call.by, approved_by=person)
     else:
         result = reject_step(call.services.registry, step, person)
@@ -112,6 +121,6 @@ def _open_step(call: Call) -> "Step":
     raise AirflowSkipException("This request is no longer open: the source alias or the promoted one has moved since.")
 
 
-def _verbatim(lines: Sequence[str]) -> str:
-    """A Markdown code block, in which a model's or a metric's name cannot become a link or an image."""
-    return textwrap.indent("\n".join(lines), "    ", lambda _: True)
+def _text(text: str) -> str:
+    """Markdown in which a model's or a metric's name cannot become a link, an image or another row."""
+    return re.sub(r"[^A-Za-z0-9 ,]", lambda match: f"&#{ord(match[0])};", " ".join(text.split()))
