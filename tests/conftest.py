@@ -1,5 +1,6 @@
 """Keeps every test on this machine, and gives each its own folder, MLflow and store."""
 
+import logging
 import os
 import shutil
 import subprocess
@@ -26,6 +27,18 @@ os.environ.update(
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def passes_left_out():
+    """An export goes on without a faulty pass. Here that fails the test, unless it takes the warning off this list."""
+    warnings, logger, handler = [], logging.getLogger("coldchain"), logging.Handler(logging.WARNING)
+    handler.addFilter(lambda record: "goes on without the pass" in record.getMessage())
+    handler.emit = lambda record: warnings.append(record.getMessage())
+    logger.addHandler(handler)
+    yield warnings
+    logger.removeHandler(handler)
+    assert not warnings
 
 
 @pytest.fixture(scope="session")
