@@ -9,6 +9,10 @@ from coldchain.arrays import Array, Arrays, is_float
 from coldchain.checks.differences import distances, largest
 
 DETECTION = ("boxes", "scores", "classes")
+SPARE = "detections/spare"
+"""The key in `Probe.ties` of the detections that come or go with how a tie is broken, as rows."""
+SWAMPED = "detections/swamped"
+"""In `Probe.ties` if so many scores tie that those are not all."""
 
 
 def are_detections(outputs: Mapping[str, Array]) -> bool:

@@ -8,16 +8,15 @@ import numpy as np
 
 from coldchain.arrays import Arrays, Runner
 from coldchain.checks import detections
-from coldchain.checks.detections import DETECTION
+from coldchain.checks.detections import DETECTION, SPARE, SWAMPED
 from coldchain.checks.differences import FLOAT32_TOLERANCE, describe
-from coldchain.checks.probes import Probe
+from coldchain.checks.probes import REAL, Probe
 from coldchain.checks.tally import Tally
 from coldchain.graph.errors import brief
 from coldchain_registry.bundle import Contract, OutputCheck, VariantCheck, Verdict
 from coldchain_registry.errors import ColdchainError
 
-SPARE = "detections"
-"""The key in `Probe.ties` of the detections that may come or go with how a tie is broken, as rows."""
+_FEW = 4  # so few detections may all be others when many scores tie
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
@@ -79,7 +78,7 @@ def _comparable_as_sets(probe: Probe, results: Arrays) -> bool:
         expected.ndim == found.ndim == 2 or expected.shape == found.shape
     )
     same_types = all(probe.outputs[name].dtype == results[name].dtype for name in DETECTION)
-    return same_kind and same_types and "scores" not in probe.ties and not np.isinf(probe.scales.get("scores", 0)).any()
+    return same_kind and same_types and not np.isinf(probe.scales.get("scores", 0)).any()
 
 
 def _in_one_order(number: int, probe: Probe, results: Arrays, tallies: dict[str, Tally]) -> tuple[Probe, Arrays]:
@@ -91,10 +90,15 @@ def _in_one_order(number: int, probe: Probe, results: Arrays, tallies: dict[str,
     lone = detections.unpaired(expected, found, partners)
     missing, extra = (detections.not_among(rows, probe.ties.get(SPARE, expected[:0]), allowed) for rows in lone)
     tallies["boxes"].ties += sum(map(len, lone)) - len(missing) - len(extra)
-    if len(missing) or len(extra):
+    differs = len(missing) or len(extra)
+    if differs and SWAMPED in probe.ties and ((partners >= 0).any() or max(len(missing), len(extra)) <= _FEW):
+        tallies["boxes"].ties += len(missing) + len(extra)
+        if probe.origin in REAL:
+            tallies["boxes"].doubt = "its detections differ on a sample where too many scores tie to tell why"
+    elif differs:
         name, fault = detections.complaint(missing, extra, allowed, (len(expected), len(found)))
         tallies[name].fail(number, probe, fault)
-    elif np.array_equal(partners, np.arange(len(found))):
+    elif len(expected) == len(found) and np.array_equal(partners, np.arange(len(found))):
         return probe, results
 
     # Other outputs with a row for each detection, such as masks, go with them.

@@ -22,6 +22,7 @@ class Tally:
     spec: TensorSpec
     tolerance: float = FLOAT32_TOLERANCE
     ties: int = 0
+    doubt: str = ""
     _fault: str = ""
     _failed: tuple[int, int] | None = None
     """The size and the number of the smallest probe that failed."""
@@ -31,7 +32,6 @@ class Tally:
     _top1: Array = field(default_factory=lambda: np.zeros(2))
     _range: tuple[Array, Array] | None = None
     _finest: Array | float = np.inf
-    _random: bool = False
     _sharp: bool = False
     _tied: bool = False
 
@@ -44,14 +44,13 @@ class Tally:
         scale = probe.scales.get(self.name, np.asarray((largest(expected) if is_float(expected) else 0) or 1.0))
         tied = probe.ties.get(self.name, np.asarray(False))
         random = bool(np.isinf(scale).all())
-        self._random |= random
+        self.doubt = _RANDOM if random else self.doubt
         self._tied |= bool(tied.any())
-        # A random or wholly tied result may have any length, except along the axes that the contract fixes.
-        unsettled = random or (tied.ndim == 0 and bool(tied))
-        fits = _fits(found, self.spec, expected.ndim) if unsettled else expected.shape == found.shape
+        # A random result may have any length, except along the axes that the contract fixes.
+        fits = _fits(found, self.spec, expected.ndim) if random else expected.shape == found.shape
         if expected.dtype != found.dtype or not fits:
             self.fail(number, probe, f"it is {describe(found)}, not {describe(expected)}")
-        elif expected.size and not unsettled:
+        elif expected.size and not random:
             self._compare(number, probe, expected, found, scale, np.broadcast_to(tied, expected.shape))
 
     def result(self) -> OutputCheck:
@@ -62,7 +61,7 @@ class Tally:
                 f"and {self.tolerance:g} is allowed"
             )
         else:
-            reason = self._doubt()
+            reason = self.doubt or self._why_blind()
             verdict = "inconclusive" if reason else "pass"
         across, *norms = self._products
         return OutputCheck(
@@ -126,10 +125,8 @@ class Tally:
         )
         self._range = low, -high
 
-    def _doubt(self) -> str:
+    def _why_blind(self) -> str:
         """Why this check could not have failed, if so."""
-        if self._random:
-            return _RANDOM
         if self._range is None:
             why = "its scores tie" if self._tied else "the source gives an empty output"
         elif not np.any(self._range[1] - self._range[0] > self._finest):

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from coldchain.arrays import Array, Arrays, as_array
+from coldchain.arrays import Arrays, as_array
 from coldchain.checks import detections
-from coldchain.checks.detections import DETECTION
+from coldchain.checks.detections import DETECTION, SPARE, SWAMPED
 from coldchain.checks.differences import beyond
-from coldchain.checks.judge import SPARE
 from coldchain.checks.sessions import session_of
 from coldchain.graph.calls import splice
 from coldchain.graph.fragments import trace_fragment
@@ -65,32 +64,28 @@ def tie_finder(graph: Graph, tolerance: float) -> Iterator[FindTies]:
 
 
 def _ties(outputs: Arrays, runs: list[Arrays], tolerance: float) -> Arrays:
-    ties = _tied_detections(outputs, runs, tolerance) if detections.are_detections(outputs) else {}
-    for name in outputs.keys() - (set(DETECTION) if detections.are_detections(outputs) else set()):
-        changed = [
-            beyond(outputs[name], run[name], tolerance) for run in runs if run[name].shape == outputs[name].shape
-        ]
-        # An element that never comes out as in the source is no tie: the graph is wrong there.
-        if changed and (tied := np.any(changed, 0) & ~_always_one_other(changed, runs, outputs, name)).any():
-            ties[name] = np.asarray(tied)
+    as_set = DETECTION if detections.are_detections(outputs) else ()
+    ties = _tied_detections(outputs, runs, tolerance) if as_set else {}
+    for name, expected in outputs.items():
+        alike = [run[name] for run in runs if run[name].shape == expected.shape and run[name] is not expected]
+        if alike and name not in as_set:
+            # Only what the noise changes is tied. What merely differs from the source is wrong.
+            tied = np.any([beyond(alike[0], value, tolerance) for value in alike], 0)
+            ties |= {name: np.asarray(tied)} if tied.any() else {}
     return ties
 
 
-def _always_one_other(changed: list[Array], runs: list[Arrays], outputs: Arrays, name: str) -> Array:
-    alike = [run[name] for run in runs if run[name].shape == outputs[name].shape]
-    return np.asarray(np.all(changed, 0) & np.all([value == alike[0] for value in alike], 0))
-
-
 def _tied_detections(outputs: Arrays, runs: list[Arrays], tolerance: float) -> Arrays:
-    expected = detections.as_rows(outputs)
+    """Each run is held against the first, not the source, so that a fault in the graph is not taken for a tie."""
+    expected = detections.as_rows(runs[0])
     allowed = detections.allowances(outputs, {}, dict.fromkeys(DETECTION, 2 * tolerance))
-    spare, late = expected[:0], 0
+    spare, late, many = expected[:0], 0, max(4, len(expected))
     for number, found in enumerate(map(detections.as_rows, runs)):
         lone = np.vstack(detections.unpaired(expected, found, detections.pair_up(expected, found, allowed)))
         new = detections.not_among(lone, spare, allowed)
         spare, late = np.vstack([spare, new]), late + (len(new) if number >= RUNS // 2 else 0)
-    if late > 2 or len(spare) > max(4, len(expected)):  # so many tie that these runs have not seen every outcome
-        return dict.fromkeys(DETECTION, np.asarray(True))
+        if late > 2 or len(spare) > many:
+            return {SPARE: spare, SWAMPED: np.asarray(True)}
     return {SPARE: spare} if len(spare) else {}
 
 

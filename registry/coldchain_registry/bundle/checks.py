@@ -23,7 +23,7 @@ class OutputCheck(Record):
     ties: int = 0
     """How many integers, strings or detections differed where the source's own scores tie."""
     failed_probe: int | None = None
-    """The number of the probe on which it failed worst."""
+    """The number of the smallest probe on which it failed."""
 
 
 class VariantCheck(Record):

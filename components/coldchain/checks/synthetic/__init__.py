@@ -15,6 +15,7 @@ from coldchain_registry.bundle import TensorSpec
 # The batch size of each probe, by how many values one example has at most.
 _BATCHES = {4096: (1, 2, 3, 8, 5, 16, 32, 1), 65536: (1, 2, 3, 2, 1, 2, 4, 1), math.inf: (1, 2, 1, 3, 1, 1)}
 _MOST_VALUES = 1 << 23
+_MOST_STRINGS = 512
 _MOST_LAYOUTS = 40
 
 
@@ -37,7 +38,10 @@ class Inventor:
         tried: list[dict[str, Shape]] = []
         for layout in dict.fromkeys([*self._proven, *self._layouts]):
             shapes = self._shapes(layout, number)
-            too_large = bool(tried) and max(map(math.prod, shapes.values()), default=0) > _MOST_VALUES
+            too_large = bool(tried) and any(
+                math.prod(shapes[name]) > (_MOST_STRINGS if spec.dtype == "string" else _MOST_VALUES)
+                for name, spec in self._inputs.items()
+            )
             if shapes in tried or too_large or len(tried) == _MOST_LAYOUTS:
                 continue
             tried.append(shapes)

@@ -71,6 +71,8 @@ class Hints:
             elif node.op in _EXAMPLE_OPS and index == 0:
                 hint.features = (hint.features or {}) | self._features(scope, node)
                 hint.rank = int(node.op != "ParseSingleExample")
+        if any(node.op.startswith("Decode") for node, _ in self._readers[start]):
+            hint.rank = 0
         for scope, node, index in self._reads(start, values=False):
             if hint.width is None and (found := self._shape_read(scope, node, index)):
                 hint.rank, hint.width = found

@@ -29,8 +29,8 @@ class Layout:
     """Take what is not the batch from a real input."""
 
     def shape(self, spec: TensorSpec, hint: Hint, seen: Shape | None, number: int, batch: int) -> Shape:
-        rank = next(item for item in (self.rank, seen and len(seen), hint.rank, 2) if isinstance(item, int))
-        dims = spec.shape if spec.shape is not None else (None,) * (0 if seen == () and self.rank is None else rank)
+        ranks = (self.rank, None if seen is None else len(seen), hint.rank, 1 if spec.dtype == "string" else 2)
+        dims = (None,) * next(rank for rank in ranks if rank is not None) if spec.shape is None else spec.shape
 
         def size(axis: int) -> int:
             if axis == 0 and self.first != "size":
@@ -49,12 +49,13 @@ class Layout:
 def layouts(*, images: bool) -> Iterator[Layout]:
     """From the most searching to the most cautious. Images start large enough to reach all of a deep kernel."""
     ladders = [_UNEVEN, _HALVABLE, _SHORT] if images else [_SHORT, _UNEVEN, _HALVABLE]
-    for rank in (None, 1, 4, 3, 2, 0):
-        for first in ("batch", "size", "one"):
-            yield from (Layout(sizes, first, rank) for sizes in ladders)
-            yield Layout(_SHORT, first, rank, as_seen=True)
-            yield from (Layout(sizes, first, rank) for sizes in (None, (1,), (64,), _LARGE))
-            yield Layout(_HALVABLE, first, rank, channels=1)
+    for first in ("batch", "size", "one"):
+        yield from (Layout(sizes, first) for sizes in ladders)
+        yield Layout(_SHORT, first, as_seen=True)
+        yield from (Layout(sizes, first) for sizes in (None, (1,), (64,), _LARGE))
+        yield Layout(_HALVABLE, first, channels=1)
+        for rank in (1, 0, 4, 3, 2):
+            yield from (Layout(sizes, first, rank) for sizes in (_SHORT, (64,)))
 
 
 def is_image(spec: TensorSpec, hint: Hint) -> bool:

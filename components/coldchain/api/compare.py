@@ -1,0 +1,52 @@
+"""`compare`: do these model files compute what that source does?"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from coldchain.api.local import local_work
+from coldchain.recipe import Recipe
+from coldchain.services import Services
+from coldchain.settings import Config
+from coldchain_registry.bundle import Checks, Manifest
+from coldchain_registry.errors import UsageError
+
+# What says which part of the source a bundle is. Trust and tolerances are never taken from the thing under test.
+_INHERITED = ("signature", "tags", "inputs", "outputs", "pins", "explicit_state")
+
+
+def compare(
+    source: str | Path,
+    model: str | Path,
+    recipe: Recipe | None = None,
+    *,
+    match: Mapping[str, str] | None = None,
+    config: Config = None,
+) -> Checks:
+    """Run `source` and the files in `model` as they are now on the same probes, and judge the numbers.
+
+    `model` is a bundle's folder, or a `.pb`, `.onnx` or `.tflite` file made by any tool. For such a file, `match` gives
+    its name for those of the source's inputs and outputs that cannot be told otherwise. A difference raises nothing:
+    the result's `verdict` is then "fail". TensorFlow runs in this process.
+    """
+    path = Path(model).expanduser()
+    if not path.exists():
+        raise UsageError(f"There is no bundle or file at {path}.")
+    built = Manifest.read(path).recipe if path.is_dir() else {}
+    from coldchain.stages import compare as stage
+
+    if path.is_dir() and match:
+        raise UsageError("--match is for a lone file. A bundle keeps the source's names.")
+    if not path.is_dir() and path.suffix.lower() not in stage.LONE_TARGETS:
+        raise UsageError(f"{path.name} is neither a bundle's folder nor a .pb, .onnx or .tflite file.")
+    services = Services(config)
+    with local_work(source, recipe, services) as work:
+        job = work.job()
+        for key in ("graft", "pre_graft"):
+            if key in built and not getattr(job.recipe, key):
+                flag = f"--{key.replace('_', '-')}"
+                raise UsageError(f"{path} was built with {flag}. Pass the same {flag}, with its inputs and parameters.")
+        inherited = Recipe.of(
+            **{key: built[key] for key in _INHERITED if key in built and not getattr(job.recipe, key)}
+        )
+        work.save_job(job.model_copy(update={"recipe": job.recipe.overridden_by(inherited)}))
+        return stage.compare(work, path, match or {}, services.settings.machine())

@@ -1,0 +1,74 @@
+"""Judging a model file that may have been changed since it was written, or that another tool made."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from coldchain.arrays import Arrays, Runner
+from coldchain.checks.accuracy import check_accuracy
+from coldchain.checks.judge import failed, judge
+from coldchain.checks.pairing import by_name, pair_inputs, pair_outputs
+from coldchain.checks.probes import read_probes
+from coldchain.checks.variants import check_variant
+from coldchain.graph.errors import brief
+from coldchain.job import Machine
+from coldchain.targets import find_target
+from coldchain_registry.bundle import Contract, OutputCheck, Variant, VariantCheck
+from coldchain_registry.errors import Refused
+
+
+def judge_paired(
+    run: Runner, ends: Contract, contract: Contract, reference: Path, told: Mapping[str, str]
+) -> tuple[VariantCheck, dict[str, str], dict[str, str]]:
+    """Judge a runner whose inputs and outputs are `ends`. Also returns its name for each input and each output."""
+    inputs = pair_inputs(contract.inputs, ends.inputs, told)
+    first = next(read_probes(reference, contract))
+
+    def raw(feed: Arrays) -> Arrays:
+        return run({theirs: feed[ours] for ours, theirs in inputs.items()})
+
+    def first_results() -> Arrays:
+        with suppress(Exception):  # each runtime has exceptions of its own, and the judge reports them
+            return raw(first.inputs)
+        return {}
+
+    outputs = pair_outputs(first.outputs, first_results, by_name(contract.outputs, ends.outputs, told), ends.outputs)
+    if lacking := [name for name in contract.outputs if name not in outputs]:
+        return failed(contract, f"the file has no output for {', '.join(lacking)}"), inputs, outputs
+
+    def renamed(feed: Arrays) -> Arrays:
+        results = raw(feed)
+        return {ours: results[theirs] for ours, theirs in outputs.items()}
+
+    return judge(renamed, read_probes(reference, contract), contract), inputs, outputs
+
+
+def judge_lone(
+    target: str, file: str, ours: dict[str, Any], reference: str, told: dict[str, str], settings: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, str], dict[str, str]]:
+    """`judge_paired` for an ONNX or LiteRT file, with JSON arguments and results, for the worker."""
+    module: Any = find_target(target)
+    with ExitStack() as stack:
+        try:
+            ends = module.ends_of(Path(file))
+            run = stack.enter_context(module.load(Path(file), ends, Machine(**settings)))
+        except Exception as error:  # each runtime has exceptions of its own
+            return failed(Contract(**ours), f"it does not load: {brief(error)}").model_dump(), {}, {}
+        check, inputs, outputs = judge_paired(run, ends, Contract(**ours), Path(reference), told)
+    return check.model_dump(), inputs, outputs
+
+
+def judge_in_bundle(
+    bundle: str, name: str, variant: dict[str, Any], reference: str, budget: float, settings: dict[str, Any]
+) -> dict[str, Any]:
+    """Check a variant of a bundle, with JSON arguments and results, for the worker."""
+    arguments = (Path(bundle), name, Variant(**variant), Path(reference), Machine(**settings))
+    if arguments[2].precision == "float32":
+        return check_variant(*arguments).model_dump()
+    try:
+        return check_accuracy(*arguments, budget).model_dump()
+    except Refused as error:  # too few samples
+        unjudged = OutputCheck(verdict="inconclusive", reason=" ".join(str(error).split()).rstrip("."))
+        outputs = dict.fromkeys(Contract.read(Path(bundle)).outputs, unjudged)
+        return VariantCheck(verdict="inconclusive", outputs=outputs).model_dump()
