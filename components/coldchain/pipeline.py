@@ -69,6 +69,7 @@ def pull(
         raise Refused(
             f"{version.uri} is itself an export, of {version.tags.get(exports.SOURCE_TAG)}. Export that instead."
         )
+    services.store.require_reachable()  # the source is often on the same server, and MLflow would wait for minutes
     services.tracking.download(version, work.source)
     files = folder_digests(work.source)
     source = SourceInfo(

@@ -115,6 +115,6 @@ class Reconciler:
         """A dead service would cost every model its timeout. One model's own artifact store may be dead alone."""
         try:
             self.services.tracking.model("coldchain")
-            self.services.store.read("exports/none")
+            self.services.store.require_reachable()
         except Unavailable:
             raise outage from None

@@ -20,7 +20,7 @@ def replay_bundle(settings: Settings, child: Child, bundle: Path, subject: str) 
         if checks.variants[name].verdict == "approximate":
             obstacle: str | None = "a lower precision is judged on held-out samples, which a bundle does not keep."
         else:
-            obstacle = missing(variant.target, machine, to_write=False)
+            obstacle = missing(variant.target, to_write=False)
         if obstacle is None:
             try:
                 failures = child.call(

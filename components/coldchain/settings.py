@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import AliasChoices, Field, PositiveFloat, PrivateAttr, SecretStr, ValidationError
+from pydantic import AliasChoices, Field, PositiveFloat, PrivateAttr, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from coldchain.job import Machine
@@ -25,6 +25,11 @@ class ModelSettings(Recipe):
 
     policy: Policy = Policy()
     _build_text: str = PrivateAttr("")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _filled_in(cls, keys: Any) -> Any:
+        return _reject_empty(keys)
 
     def model_post_init(self, context: Any) -> None:
         # Taken now, while paths are as they were typed and so the same on every machine.
@@ -88,10 +93,10 @@ def load_settings(config: Config = None) -> Settings:
     keys = _read(file) if config or file.exists() else {}
     folder = file.resolve().parent
     for key in _PATH_KEYS:
-        if isinstance(keys.get(key), str) and "://" not in keys[key]:
+        if isinstance(keys.get(key), str) and keys[key] and "://" not in keys[key]:
             keys[key] = str(folder / Path(keys[key]).expanduser())
     try:
-        settings = Settings(**reject_unknown_keys(Settings, keys))
+        settings = Settings(**reject_unknown_keys(Settings, _reject_empty(keys)))
     except ValidationError as error:
         raise usage_error(f"Wrong settings in {file} or the environment", error) from error
     except ValueError as error:
@@ -101,6 +106,14 @@ def load_settings(config: Config = None) -> Settings:
         for name, model in settings.models.items()
     }
     return settings.model_copy(update={"models": models})
+
+
+def _reject_empty(keys: Any) -> Any:
+    """As a path, an empty string would mean the file's own folder."""
+    for key, value in keys.items() if isinstance(keys, dict) else ():
+        if isinstance(value, str) and not value:
+            raise ValueError(f"{key} is empty. Give it a value, or remove it.")
+    return keys
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def collect(registry: Registry, grace: timedelta, *, delete: bool) -> tuple[list
         for item in leftover.objects
         if leftover.modified > cutoff and (name := item.key.rpartition("/")[2]).startswith(SOURCE_IN_USE)
     }
-    old, young = [], []
+    old, young = list[Leftover](), list[Leftover]()
     for leftover in leftovers:
         (young if leftover.modified > cutoff or leftover.prefix in in_use else old).append(leftover)
     for leftover in old if delete else []:

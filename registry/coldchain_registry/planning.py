@@ -11,7 +11,7 @@ from coldchain_registry import exports
 from coldchain_registry.aliases import open_log, shown_length
 from coldchain_registry.bundle import Record
 from coldchain_registry.digests import json_digest
-from coldchain_registry.errors import VerificationFailed
+from coldchain_registry.errors import VerificationFailed, suggestion
 from coldchain_registry.log_entry import SourceVersion
 from coldchain_registry.marks import FOLLOW_TAG, PROBLEM_TAG, FollowMark, export_mark, follow_mark
 from coldchain_registry.model_uri import EXPORT_SUFFIX
@@ -45,7 +45,7 @@ class Waiting(Record):
     """Something that is not pending, though it is not done."""
 
     subject: str
-    state: Literal["refused", "failing", "awaiting", "rejected"]
+    state: Literal["refused", "failing", "awaiting", "rejected", "absent"]
     detail: str
 
 
@@ -73,6 +73,9 @@ def plan(registry: Registry, name: str, watch: Watch, *, retry: bool = False) ->
     source = registry.tracking.model(name)
     versions = _sources(registry, name)
     wanted: dict[int, Version] = {}
+    if not source.exists:
+        detail = f"MLflow has no such model yet.{suggestion(name, registry.tracking.names())}"
+        result.waiting.append(Waiting(subject=name, state="absent", detail=detail))
     if policy.followers():
         shown, log = open_log(registry, name + EXPORT_SUFFIX)
         if shown_length(shown) < log.length:
@@ -80,6 +83,9 @@ def plan(registry: Registry, name: str, watch: Watch, *, retry: bool = False) ->
         by_number = {version.number: version for version in versions}
         for alias, follow in policy.followers():
             version = by_number.get(source.aliases.get(follow, 0))
+            if source.exists and follow not in source.aliases:
+                detail = f"{alias} follows this alias, which is not set.{suggestion(follow, source.aliases)}"
+                result.waiting.append(Waiting(subject=f"models:/{name}@{follow}", state="absent", detail=detail))
             if version and _follow(registry, result, source, log, watch, alias, follow, version, retry):
                 wanted[version.number] = version
     needed = set(wanted)

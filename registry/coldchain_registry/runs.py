@@ -22,6 +22,7 @@ EXPORT_EXPERIMENT = "coldchain-exports"
 _PATIENCE = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "12",
+    "PGCONNECT_TIMEOUT": "12",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
 _DATABASES = ("postgresql", "mysql", "mssql", "sqlite")

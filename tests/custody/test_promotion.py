@@ -89,6 +89,15 @@ def test_wrong_requests_change_nothing(shop, cli):
     assert (moves(), shop.aliases()) == ([], {})
 
 
+def test_gates_under_the_wrong_name_are_pointed_out(shop, cli):
+    shop.export()
+    configure("[models.m-frozen.policy.aliases.production]\napproval = true")
+    status, _, error = cli("promote", "m-frozen", 1, "--alias", "production")
+    assert status == 2 and "[models.m.policy]" in error
+    configure(STRICT)
+    assert "Did you mean 'm@production'" in cli("promote", "m-frozen", 1, "--alias", "Production")[2]
+
+
 def test_rollbacks_go_further_back_through_no_gate(shop, cli):
     for _ in range(3):
         shop.promoted()

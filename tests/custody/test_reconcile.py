@@ -99,11 +99,19 @@ def test_one_bad_model_does_not_stop_the_others(shop, cli):
     assert pending() == []
     assert [(item.subject, item.state) for item in coldchain.reconcile().waiting] == [
         ("models:/bad/1", "refused"),
+        ("unborn", "absent"),
         ("models:/large/1", "failing"),
     ]
     assert len(coldchain.reconcile(retry=True).failures) == 2
     configure("[models.bad]\noptimize = false\npolicy.watch = true")
     assert pending() == ["models:/bad/1"]
+
+
+def test_a_mistyped_model_or_alias_is_pointed_out(shop, cli):
+    shop.source("digits", alias="champion")
+    configure('[models.digit.policy]\nwatch = true\n[models.digits.policy.aliases.production]\nfollow = "Champion"')
+    status, output, _ = cli("reconcile")
+    assert status == 0 and "Did you mean 'digits'" in output and "Did you mean 'champion'" in output
 
 
 def test_lack_of_memory_is_tried_again_later_and_a_refusal_is_not(shop, monkeypatch):

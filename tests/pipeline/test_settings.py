@@ -21,6 +21,12 @@ def settings_from(text, path="coldchain.toml"):
         ('[models.a]\npins = ["flag:0"]', "is not TENSOR=VALUE"),
         ('[models.a]\ntag = "a"\ntags = ["b"]', "tags is given twice"),
         ("time_limit_seconds = -1", "greater than 0"),
+        ('store = ""', "store is empty"),
+        ('[models.a]\nsamples = ""', "models.a: samples is empty"),
+        ("[models.a.policy.aliases.b]\naproval = true", "Did you mean 'approval'?"),
+        ('[models.a.policy.aliases.b]\nfollow = "champion."', "is not an alias"),
+        ("[models.a.policy.aliases.b]\nmetrics.loss = {}", "give at least one"),
+        ('[models.a.policy.aliases.b]\nrequires_alias = "b"', "no export could ever hold"),
         ("store = ", "not valid TOML"),
     ],
 )
@@ -52,3 +58,15 @@ def test_keys_may_be_spelt_like_flags_and_flags_replace_keys():
     assert settings.recipe("m").record() == expected.record()
     merged = settings.recipe("m", Recipe(inputs=["y:0"]))
     assert (merged.inputs, merged.optimize) == ({"y": "y:0"}, False)
+
+
+def test_a_file_saved_another_way_is_the_same_recipe_and_policy(monkeypatch):
+    text = '[models."modèle 1"]\nsamples = "é x.npz"\n[models."modèle 1".policy.aliases.production]\napproval = true\n'
+    clean = settings_from(text).watch("modèle 1")
+    assert clean.policy.gates("production").approval
+    for saved in ("\ufeff" + text, text.replace("\n", "\r\n"), text.strip(), text.replace("\n", " \t\n\n  ")):
+        assert settings_from(saved, "elsewhere/c.toml").watch("modèle 1") == clean
+    monkeypatch.setenv("COLDCHAIN_CONFIG", "elsewhere/c.toml")
+    Path("elsewhere/c.toml").write_text(text, encoding="utf-16")
+    with pytest.raises(UsageError, match="Save it as UTF-8"):
+        load_settings()

@@ -13,7 +13,7 @@ from coldchain_registry.model_uri import ModelUri
 @task_group(group_id="export")
 def export_model(
     model_uri: Any, config: str | None = None, asset: Asset | None = None, signing_queue: str | None = None
-) -> XComArg:
+) -> Any:
     """Pull, freeze, convert, check and publish `model_uri`. The result has the export's name, version, key and uri.
 
     `model_uri` and `config` are templated. `asset` gets an event whose `extra` is that result.

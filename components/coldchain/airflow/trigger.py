@@ -21,7 +21,7 @@ class RegistryTrigger(BaseEventTrigger):
     """Fires as soon as something new is pending, and again at growing intervals for as long as anything is."""
 
     def __init__(self, config: str | None = None, poll_seconds: float = 10) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         if not poll_seconds > 0:
             raise ValueError("poll_seconds must be above zero.")
         self.config, self.poll_seconds = config, poll_seconds

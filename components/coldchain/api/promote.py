@@ -4,9 +4,11 @@ import logging
 from collections.abc import Mapping
 
 from coldchain.services import Services, current_user
-from coldchain.settings import Config
+from coldchain.settings import Config, Settings
 from coldchain_registry import promotion
+from coldchain_registry.errors import UsageError, suggestion
 from coldchain_registry.model_uri import EXPORT_SUFFIX, ModelUri
+from coldchain_registry.policy import AliasPolicy
 from coldchain_registry.promotion import GatesFailed, Move, Promotion
 
 log = logging.getLogger(__name__)
@@ -33,7 +35,7 @@ def promote(
     """
     move = Move(alias, current_user() if by is None else by, reason, approved_by, waive or {}, operation)
     services = Services(config)
-    policy = services.settings.watch(name.removesuffix(EXPORT_SUFFIX)).policy.gates(alias)
+    policy = _gates(services.settings, name, alias)
     signer = None if dry_run else services.signing_key
     candidate = services.tracking.resolve(ModelUri(name, version))
     log.info("Verifying %s and running the gates", candidate.uri)
@@ -41,3 +43,19 @@ def promote(
     if result.outcome == "refused" and not dry_run:
         raise GatesFailed(result)
     return result
+
+
+def _gates(settings: Settings, name: str, alias: str) -> AliasPolicy:
+    """Gates under a name that is nearly right would silently guard nothing."""
+    source = name.removesuffix(EXPORT_SUFFIX)
+    policy = settings.watch(source).policy
+    if alias not in policy.aliases:
+        if source != name and alias in settings.watch(name).policy.aliases:
+            raise UsageError(f"The gates of {name} belong to its source. Move them to [models.{source}.policy].")
+        tables = [f"{model}@{other}" for model, recipe in settings.models.items() for other in recipe.policy.aliases]
+        if tables:
+            wanted = f"{source}@{alias}"
+            log.warning(
+                "No recipe has gates for %s, so only the default ones run.%s", wanted, suggestion(wanted, tables, 1)
+            )
+    return policy.gates(alias)

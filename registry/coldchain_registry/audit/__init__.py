@@ -71,7 +71,7 @@ def run_audit(registry: Registry, only: str | None, heads: Mapping[str, str], re
         models=sorted(names),
         bundles=sum(len(records.get(name, [])) for name in names),
         replayed=replayed,
-        heads={name: head for name, (log, _) in sorted(logs.items()) if (head := log.head)},
+        heads={name: log.head for name, (log, _) in sorted(logs.items()) if log.head},
         findings=[remark for remark in remarks if isinstance(remark, Finding)],
         notes=[remark for remark in remarks if isinstance(remark, Note)],
     )

@@ -94,6 +94,9 @@ class Store(ABC):
             return None
         return bytes(content)
 
+    def require_reachable(self) -> None:
+        self.read("exports/none")
+
     def read_all(self, keys: Sequence[str]) -> Sequence[bytes | None]:
         return in_parallel(self.read, keys)
 
