@@ -73,7 +73,7 @@ def test_half_precision_inside_sets_the_tolerance_but_half_precision_weights_do_
         (tf.abs, lambda x: tf.reshape(tf.abs(x), [1, 6]), "it does not run on float32[2, 6]"),
         (tf.sqrt, lambda x: tf.sqrt(tf.abs(x)), "NaN or infinite in only one"),
         (lambda x: tf.where(x > 0, x, np.inf), lambda x: tf.where(x > 0, x, -np.inf), "NaN or infinite"),
-        (lambda x: tf.argmax(x, 1), lambda x: tf.argmax(x + [0, 0, 0, 0, 0, 0.1], 1), "values differ"),
+        (lambda x: tf.argmax(x, 1), lambda x: tf.argmax(x + np.float32([0, 0, 0, 0, 0, 0.1]), 1), "values differ"),
         (lambda x: tf.as_string(x > 0), lambda x: tf.as_string(x > 0.1), "it has b'false', not b'true'"),
     ],
 )

@@ -59,7 +59,7 @@ def decode(
             y = (row + sigmoid(y) * scale_xy - (scale_xy - 1) / 2) / grid.shape[0] * network[0]
             w, h = math.exp(w) * ANCHORS[mask[anchor]][0], math.exp(h) * ANCHORS[mask[anchor]][1]
             box = [
-                (value - (network[axis] - shown[axis]) / 2) * original[axis] / shown[axis]
+                (value - (network[axis] - shown[axis]) // 2) * original[axis] / shown[axis]
                 for value, axis in zip([y - h / 2, x - w / 2, y + h / 2, x + w / 2], [0, 1, 0, 1], strict=True)
             ]
             for label in range(len(logits)) if per_class else [int(np.argmax(logits))]:

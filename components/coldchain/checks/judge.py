@@ -16,8 +16,6 @@ from coldchain.graph.errors import brief
 from coldchain_registry.bundle import Contract, OutputCheck, VariantCheck, Verdict
 from coldchain_registry.errors import ColdchainError
 
-_FEW = 4  # so few detections may all be others when many scores tie
-
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=("pass", "approximate", "inconclusive", "fail").index, default="pass")
@@ -91,8 +89,10 @@ def _in_one_order(number: int, probe: Probe, results: Arrays, tallies: dict[str,
     missing, extra = (detections.not_among(rows, probe.ties.get(SPARE, expected[:0]), allowed) for rows in lone)
     tallies["boxes"].ties += sum(map(len, lone)) - len(missing) - len(extra)
     differs = len(missing) or len(extra)
-    if differs and SWAMPED in probe.ties and ((partners >= 0).any() or max(len(missing), len(extra)) <= _FEW):
-        tallies["boxes"].ties += len(missing) + len(extra)
+    if differs and SWAMPED in probe.ties:  # it neither fails nor counts as proof
+        partners[:] = -1
+        for name in DETECTION:
+            tallies[name].tied = True
         if probe.origin in REAL:
             tallies["boxes"].doubt = "its detections differ on a sample where too many scores tie to tell why"
     elif differs:

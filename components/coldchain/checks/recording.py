@@ -12,11 +12,13 @@ from coldchain.checks.differences import agree, widened
 from coldchain.checks.precision import precisions
 from coldchain.checks.probes import REAL, Origin, Probe, amend_probes, write_probes
 from coldchain.checks.scales import Measured, scales_of
+from coldchain.checks.synthetic.hints import draws_random_numbers
 from coldchain.checks.ties import tie_finder
 from coldchain.freezing.freeze import Frozen
 from coldchain.recipe.checking import EVERY_OUTPUT
 from coldchain_registry.errors import UsageError, suggestion
 
+_REPEATS = 6  # for a graph with random ops, whose runs may agree by chance
 _SAMPLES_RUN_TWICE = 2  # batches of one file are alike, so the first ones speak for the rest
 
 
@@ -38,13 +40,14 @@ def record(frozen: Frozen, answered: Iterable[Probe], chosen: Mapping[str, float
     usual = {name: item.tolerance for name, item in exactness.items()}
     tolerances = {name: np.asarray(chosen.get(name, chosen.get(EVERY_OUTPUT, usual[name]))) for name in outputs}
     rounding = max(item.rounding for item in exactness.values())
+    repeats = _REPEATS if draws_random_numbers(frozen.graph) else 0
     seen: list[_Seen] = []
 
     def examined() -> Iterator[Probe]:
         with tie_finder(frozen.graph, float(max(tolerances.values()))) as find_ties:
             for number, probe in enumerate(answered):
                 twice = probe.origin != "sample" or number < _SAMPLES_RUN_TWICE
-                seen.append(_examine(probe, frozen.reference if twice else None, rounding, usual))
+                seen.append(_examine(probe, frozen.reference if twice else None, rounding, usual, repeats))
                 yield replace(probe, tolerances=tolerances, ties=find_ties(probe.inputs, probe.outputs))
 
     counts = write_probes(path, examined())
@@ -63,7 +66,9 @@ def record(frozen: Frozen, answered: Iterable[Probe], chosen: Mapping[str, float
     return counts
 
 
-def _examine(probe: Probe, source: Runner | None, rounding: float, tolerances: Mapping[str, float]) -> _Seen:
+def _examine(
+    probe: Probe, source: Runner | None, rounding: float, tolerances: Mapping[str, float], repeats: int
+) -> _Seen:
     """Run the source again, on inputs that differ by a rounding. If that shows, run it on the very same ones too."""
 
     def differing(results: Arrays) -> set[str]:
@@ -76,8 +81,8 @@ def _examine(probe: Probe, source: Runner | None, rounding: float, tolerances: M
             nudged = source({name: _nudged(value, rounding) for name, value in probe.inputs.items()})
         except Exception:  # the source's own code runs here, and may raise anything
             nudged = {}
-        if not nudged or differing(nudged):
-            random = differing(source(probe.inputs))
+        for _ in range(repeats or int(not nudged or bool(differing(nudged)))):
+            random |= differing(source(probe.inputs))
     mode = tuple(value.tobytes() for value in probe.inputs.values() if not value.ndim and value.dtype != object)
     floats = {
         name: Measured.of(value, nudged.get(name), real=probe.origin in REAL)

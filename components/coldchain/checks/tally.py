@@ -22,6 +22,7 @@ class Tally:
     spec: TensorSpec
     tolerance: float = FLOAT32_TOLERANCE
     ties: int = 0
+    tied: bool = False
     doubt: str = ""
     _fault: str = ""
     _failed: tuple[int, int] | None = None
@@ -33,7 +34,6 @@ class Tally:
     _range: tuple[Array, Array] | None = None
     _finest: Array | float = np.inf
     _sharp: bool = False
-    _tied: bool = False
 
     def fail(self, number: int, probe: Probe, fault: str = "") -> None:
         self._fault = self._fault or fault
@@ -45,7 +45,7 @@ class Tally:
         tied = probe.ties.get(self.name, np.asarray(False))
         random = bool(np.isinf(scale).all())
         self.doubt = _RANDOM if random else self.doubt
-        self._tied |= bool(tied.any())
+        self.tied |= bool(tied.any())
         # A random result may have any length, except along the axes that the contract fixes.
         fits = _fits(found, self.spec, expected.ndim) if random else expected.shape == found.shape
         if expected.dtype != found.dtype or not fits:
@@ -128,7 +128,7 @@ class Tally:
     def _why_blind(self) -> str:
         """Why this check could not have failed, if so."""
         if self._range is None:
-            why = "its scores tie" if self._tied else "the source gives an empty output"
+            why = "its scores tie" if self.tied else "the source gives an empty output"
         elif not np.any(self._range[1] - self._range[0] > self._finest):
             why = "the source gives the same output"
         elif not self._sharp:

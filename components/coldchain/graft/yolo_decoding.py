@@ -101,9 +101,9 @@ def _suppressed(boxes: Any, scores: Any, least: Any, overlap: Any, decoder: Deco
 
 
 def _in_original(boxes: Any, network: Any, original: Any, decoder: Decoder) -> Any:
-    """A letterboxed image was scaled to fit, to whole pixels, and centred."""
+    """A letterboxed image was scaled to fit and centred, both to whole pixels."""
     shown = tf.floor(original * tf.reduce_min(network / original) + 0.501) if decoder.letterbox else network
     shown = tf.maximum(shown, 1.0)
-    offset, scale = (tf.concat([part, part], 0) for part in ((network - shown) / 2, original / shown))
+    offset, scale = (tf.concat([part, part], 0) for part in (tf.floor((network - shown) / 2), original / shown))
     boxes = (boxes - offset) * scale
     return tf.minimum(tf.maximum(boxes, 0.0), tf.concat([original, original], 0)) if decoder.clip else boxes

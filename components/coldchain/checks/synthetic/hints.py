@@ -1,7 +1,7 @@
 """What a graph tells of the values that an input takes, by the ops that read it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,7 +18,8 @@ _MOVE_FIRST = frozenset(
 )
 _MOVE_ANY = frozenset({"ConcatV2", "Pack", "Select", "SelectV2", "Split", "SparseFillEmptyRows", "SparseToDense"})
 _KEEP_SHAPE = frozenset({"Cast", "Mul", "Sub", "Add", "AddV2", "RealDiv", "StopGradient", "EnsureShape"})
-_KERNEL_AXES = {"MatMul": 2, "Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}
+_KERNEL_AXES = {"MatMul": 2, "BatchMatMulV2": 2, "Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}
+_SIZE_ARGUMENTS = {"Fill": 0, "Range": 1, "Tile": 1, "BroadcastTo": 1, "Pad": 1, "PadV2": 1, "RandomUniform": 0}
 _EXAMPLE_OPS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 
 
@@ -33,6 +34,10 @@ class Hint:
     rank: int | None = None
     width: int | None = None
     """The size of the last axis."""
+    sets_size: bool = False
+    """The values decide how large some tensor is."""
+    may_be_rate: bool = False
+    """The graph draws random numbers, and a single number may say how much they count."""
     features: dict[str, "Feature"] | None = None
     """The values are serialized `tf.train.Example` records with these features."""
 
@@ -42,6 +47,14 @@ class Feature:
     dtype: str
     count: int
     hint: Hint
+
+
+def draws_random_numbers(graph: Graph) -> bool:
+    return any(op.startswith(("Random", "Multinomial", "TruncatedNormal")) for op in graph.op_counts())
+
+
+def _computed_from(place: Place, node: Node, index: int) -> list[int]:
+    return [] if node.op in ("Shape", "Size") or node.functions() else list(range(len(node.outputs())))
 
 
 class Hints:
@@ -58,11 +71,17 @@ class Hints:
                     self._readers[Place(scope, tensor)].append((node, index))
 
     def of_input(self, tensor: str) -> Hint:
-        return self._at(Place("", Tensor.parse(tensor)))
+        hint = self._at(start := Place("", Tensor.parse(tensor)))
+        hint.may_be_rate = draws_random_numbers(self._flow.graph)
+        hint.sets_size = len(self._flow.node(start).attr("shape") or ()) < 2 and any(
+            index == (1 if node.op.startswith("Resize") else _SIZE_ARGUMENTS.get(node.op))
+            for _, node, index in self._reads(start, _computed_from)
+        )
+        return hint
 
     def _at(self, start: Place) -> Hint:
         hint = Hint()
-        for scope, node, index in self._reads(start, values=True):
+        for scope, node, index in self._reads(start, self._moved_to):
             hint.readers.setdefault(node.op, node)
             if rows := self._rows(scope, node, index):
                 hint.rows = min(hint.rows or rows, rows)
@@ -73,21 +92,20 @@ class Hints:
                 hint.rank = int(node.op != "ParseSingleExample")
         if any(node.op.startswith("Decode") for node, _ in self._readers[start]):
             hint.rank = 0
-        for scope, node, index in self._reads(start, values=False):
+        for scope, node, index in self._reads(start, lambda _, node, index: [0] * (node.op in _KEEP_SHAPE)):
             if hint.width is None and (found := self._shape_read(scope, node, index)):
                 hint.rank, hint.width = found
         return hint
 
-    def _reads(self, start: Place, *, values: bool) -> Iterator[tuple[str, Node, int]]:
-        """Each read of a tensor that has `start`'s values, or else its shape."""
+    def _reads(self, start: Place, ports: Callable[[Place, Node, int], list[int]]) -> Iterator[tuple[str, Node, int]]:
+        """Each read of `start`, and of those results of a reader that `ports` names, and so on."""
         seen, pending = {start}, [start]
         while pending:
             place = pending.pop()
             following = list(self._onward[place])
             for node, index in self._readers[place]:
                 yield place.scope, node, index
-                ports = self._moved_to(place, node, index) if values else [0] * (node.op in _KEEP_SHAPE)
-                following += [Place(place.scope, Tensor(node.name, port)) for port in ports]
+                following += [Place(place.scope, Tensor(node.name, port)) for port in ports(place, node, index)]
             pending += [item for item in dict.fromkeys(following) if item not in seen]
             seen.update(following)
 
@@ -135,7 +153,7 @@ class Hints:
             return None
         if node.op == "Reshape":
             return (2, int(abs(other.prod()))) if other.size > 1 and other[0] == -1 else None
-        return _KERNEL_AXES[node.op], other.shape[-1 if node.attr("transpose_b") else -2]
+        return _KERNEL_AXES[node.op], other.shape[-1 if node.attr("transpose_b") or node.attr("adj_y") else -2]
 
     def _features(self, scope: str, node: Node) -> dict[str, Feature]:
         sparse, shapes = len(node.attr("sparse_types")), node.attr("dense_shapes")

@@ -56,6 +56,10 @@ class Draw:
             return self._integers(dtype, shape, hint)
         if dtype.startswith("complex"):
             return self._floats(shape) + 1j * self._floats(shape)
+        if hint.may_be_rate and not shape and self.daring is Daring.FULL:
+            return np.asarray((1.0, 0.0, 0.5)[self.number % 3])
+        if hint.sets_size and self.daring is Daring.FULL:  # at 255, a zoom factor would fill the memory
+            return self.random.uniform(0.3, 3, shape)
         if self.daring is Daring.POSITIVE or (count == 1 and re.search(r"(?i)thresh|iou", name)):
             return self.random.uniform(0.05, 0.7, shape)
         if not shape and self.number in (1, 2):  # a lone number is often a rate or a switch
