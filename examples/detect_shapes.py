@@ -51,7 +51,7 @@ def training_set(count: int) -> tuple[Any, dict[str, Any]]:
         name: np.zeros((count, SIZE // step, SIZE // step, 2, 8), "float32") for name, (step, _) in HEADS.items()
     }
     for index in range(count):
-        width, height = random.permutation([SIZE, random.integers(40, SIZE + 1)]).tolist()
+        width, height = random.permutation([SIZE, int(random.integers(40, SIZE + 1))]).tolist()
         picture, shapes = draw(random, 2 * width, 2 * height)
         left, top = (SIZE - width) // 2, (SIZE - height) // 2
         images[index, top : top + height, left : left + width] = np.asarray(picture.reduce(2)) / 255

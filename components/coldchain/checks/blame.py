@@ -40,7 +40,7 @@ def run_watched(graph: Graph, passes: Sequence[Pass], probes: Sequence[Probe] = 
             except (ColdchainError, MemoryError):
                 raise
             except Exception as error:
-                raise BrokenPass(rewrite, [f"It raises {type(error).__name__}: {brief(error)}."]) from error
+                raise BrokenPass(rewrite, [f"it raises {type(error).__name__}: {brief(error)}."]) from error
             if changed and probes and (check := judge_graph(graph, probes)).verdict == "fail":
                 raise BrokenPass(rewrite, [*faults(check), *first_divergence([before], graph, probes[-1], check)])
             return changed

@@ -39,7 +39,7 @@ def record(frozen: Frozen, answered: Iterable[Probe], chosen: Mapping[str, float
     exactness = precisions(frozen.graph)
     usual = {name: item.tolerance for name, item in exactness.items()}
     tolerances = {name: np.asarray(chosen.get(name, chosen.get(EVERY_OUTPUT, usual[name]))) for name in outputs}
-    rounding = max(item.rounding for item in exactness.values())
+    rounding = min(item.rounding for item in exactness.values())
     repeats = _REPEATS if draws_random_numbers(frozen.graph) else 0
     seen: list[_Seen] = []
 

@@ -20,6 +20,7 @@ from coldchain.checks.synthetic import Inventor
 from coldchain.freezing.freeze import Frozen
 from coldchain.graph.errors import brief
 from coldchain.recipe import Recipe
+from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import ColdchainError, Refused, UsageError
 
 log = logging.getLogger(__name__)
@@ -29,12 +30,20 @@ _MOST_ENDLESS = 3
 
 
 @dataclass(frozen=True)
+class Example:
+    """MLflow's input example, if there is one. It was logged for the model without its grafts."""
+
+    value: Any
+    ungrafted: Contract
+
+
+@dataclass(frozen=True)
 class Recorded:
     probes: Counter[str]
     dropped: int
 
 
-def record_reference(frozen: Frozen, recipe: Recipe, example: Any, path: Path) -> Recorded:
+def record_reference(frozen: Frozen, recipe: Recipe, example: Example, path: Path) -> Recorded:
     """Write to `path` the probes that the source accepts: the samples, then the example, then made-up ones."""
     with loop_guard(frozen.graph) as guard:
         asking = _Asking(frozen, guard)
@@ -52,7 +61,7 @@ class _Asking:
         self.rejections: list[Exception] = []
         self.undefined: Probe | None = None
 
-    def probes(self, recipe: Recipe, example: Any) -> Iterator[Probe]:
+    def probes(self, recipe: Recipe, example: Example) -> Iterator[Probe]:
         first: dict[bool, Probe] = {}
         for part in (self._samples(recipe), self._example(example, recipe), self._made_up()):
             for probe in part:
@@ -75,25 +84,28 @@ class _Asking:
         inputs = self.frozen.initial_state | feed
         return Probe(origin, inputs, self.frozen.reference(inputs))
 
+    def _completed(self, feed: Arrays) -> Arrays:
+        """Images and the example may leave some inputs open, which get made-up values."""
+        return feed if feed.keys() == self.inputs.keys() else next(self.inventor.forms(0)) | feed
+
     def _samples(self, recipe: Recipe) -> Iterator[Probe]:
         for feed in read_samples(recipe.samples, self.inputs, recipe.pixel_range) if recipe.samples else ():
-            rest = next(self.inventor.forms(0)) if feed.keys() != self.inputs.keys() else {}
             try:
-                probe = self._ask("sample", rest | feed)
+                probe = self._ask("sample", self._completed(feed))
             except (ColdchainError, MemoryError):
                 raise
             except Exception as error:  # the source's own code runs here, and may raise anything
                 raise Refused(f"it fails on the samples: {brief(error)}") from error
             yield probe
 
-    def _example(self, example: Any, recipe: Recipe) -> Iterator[Probe]:
-        if example is None:
+    def _example(self, example: Example, recipe: Recipe) -> Iterator[Probe]:
+        if example.value is None or recipe.pre_graft:
             return
+        known = {name: spec for name, spec in self.inputs.items() if name in example.ungrafted.inputs}
         try:
-            probe = self._ask("example", conform(example, self.inputs, "it"))
+            probe = self._ask("example", self._completed(conform(example.value, known, "it")))
         except Exception as error:  # likewise
-            changed_ends = recipe.inputs or recipe.pins or recipe.graft_inputs or recipe.pre_graft
-            if not (changed_ends and isinstance(error, UsageError)):
+            if not ((recipe.inputs or recipe.pins) and isinstance(error, UsageError)):
                 log.warning("The MLflow input example is not among the probes: %s", brief(error))
         else:
             yield probe

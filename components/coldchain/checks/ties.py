@@ -22,6 +22,7 @@ from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node
 
 RUNS = 16
+_JUMP = 50  # a float that moves by fewer tolerances than this is only following the noise
 _RANKING = ("ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "CombinedNonMaxSuppression")
 _ROUNDING = ("Round", "Rint", "Floor", "Ceil")
 _THRESHOLDS = ("Greater", "GreaterEqual", "Less", "LessEqual", "Cast", *_ROUNDING)
@@ -70,7 +71,7 @@ def _ties(outputs: Arrays, runs: list[Arrays], tolerance: float) -> Arrays:
         alike = [run[name] for run in runs if run[name].shape == expected.shape and run[name] is not expected]
         if alike and name not in as_set:
             # Only what the noise changes is tied. What merely differs from the source is wrong.
-            tied = np.any([beyond(alike[0], value, tolerance) for value in alike], 0)
+            tied = np.any([beyond(alike[0], value, _JUMP * tolerance) for value in alike], 0)
             ties |= {name: np.asarray(tied)} if tied.any() else {}
     return ties
 

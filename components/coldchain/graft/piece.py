@@ -47,7 +47,7 @@ def frozen_piece(graft: Graft, specs: Mapping[str, TensorSpec], *, trusted: bool
     """Trace and freeze the function for these inputs. The result's `reference` is the function itself."""
 
     def call(tensors: dict[str, Any]) -> dict[str, Any]:
-        return _results(graft.function(_Tensors(tensors)), graft.label)
+        return dict(_results(graft.function(_Tensors(tensors)), graft.label))
 
     traced = {name: tf.TensorSpec(spec.shape, spec.dtype) for name, spec in specs.items()}
     try:

@@ -24,8 +24,6 @@ from coldchain_registry.errors import CheckFailed
 
 log = logging.getLogger(__name__)
 
-PASS_LEFT_OUT = "This is a bug in Coldchain: the export goes on without the pass"
-
 
 @dataclass(frozen=True)
 class _Built:
@@ -49,9 +47,8 @@ def freeze(work: Work, machine: Machine) -> None:
                 break
             except BrokenPass as broken:
                 passes.remove(broken.rewrite)
-                warnings.append(
-                    " ".join([f"{PASS_LEFT_OUT} {broken.rewrite.__name__}, which is faulty.", *broken.details])
-                )
+                headline = f"The export goes on without the pass {broken.rewrite.__name__}, which spoils this graph:"
+                warnings.append(" ".join([headline, *broken.details]))
                 log.warning("%s", warnings[-1])
                 plain = plain_graphs(job)
 

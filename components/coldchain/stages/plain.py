@@ -8,7 +8,7 @@ from pathlib import Path
 from coldchain.arrays import Arrays
 from coldchain.checks.probes import Probe, read_probes
 from coldchain.checks.recording import record
-from coldchain.checks.reference import Recorded, record_reference
+from coldchain.checks.reference import Example, Recorded, record_reference
 from coldchain.freezing.freeze import freeze_source
 from coldchain.graft.attach import attach_grafts
 from coldchain.graph.model import Graph
@@ -18,6 +18,8 @@ from coldchain.sources.mlflow_model import MlflowModel
 from coldchain.stages.source import opened
 
 log = logging.getLogger(__name__)
+
+_WORTH_COLLECTING = 16 << 20
 
 
 @dataclass
@@ -35,7 +37,8 @@ def plain_graphs(job: Job, reference: Path | None = None, ungrafted: Path | None
     The source is no longer in memory afterwards.
     """
     plain = _with_source_open(job, reference, ungrafted, verb)
-    gc.collect()  # a Keras model is full of cycles
+    if plain.graph.weight_bytes() > _WORTH_COLLECTING:
+        gc.collect()  # a Keras model is full of cycles
     return plain
 
 
@@ -51,7 +54,8 @@ def _with_source_open(job: Job, reference: Path | None, ungrafted: Path | None, 
         if reference:
             log.info("Recording the source's outputs")
             logged = MlflowModel.at(job.source_path)
-            plain.recorded = record_reference(model, recipe, logged.input_example() if logged else None, reference)
+            example = logged.input_example() if logged else None
+            plain.recorded = record_reference(model, recipe, Example(example, frozen.graph.contract), reference)
         if reference and ungrafted and plain.before_graft:
             feeds = (
                 (item.origin, grafted.source_inputs(item.inputs))

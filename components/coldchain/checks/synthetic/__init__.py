@@ -67,7 +67,7 @@ class Inventor:
         return all(f"{name.rpartition('/')[0]}/{part}" in self._inputs for part in ("indices", "values", "dense_shape"))
 
     def _feed(self, shapes: dict[str, Shape], draw: Draw) -> Arrays:
-        shapes, structure = dict(shapes), {}
+        shapes, structure = dict(shapes), Arrays()
         for name in self._inputs:
             stem, _, part = name.rpartition("/")
             if part == "dense_shape" and self._is_sparse(name):
