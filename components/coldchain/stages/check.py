@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from coldchain.checks.accuracy import check_accuracy
+from coldchain.checks.failures import explained
 from coldchain.checks.judge import worst
 from coldchain.checks.timing import by_speed, hardware, time_variants
 from coldchain.checks.variants import check_variant, require_pass, variant_digests
@@ -13,9 +14,8 @@ from coldchain.job import Machine, Work
 from coldchain.recipe import Recipe
 from coldchain.recipe.targets import AUTO
 from coldchain.report import write_report
-from coldchain.targets.fixed_shapes import fitting_probes
 from coldchain.targets.worker import in_worker, shared_worker
-from coldchain_registry.bundle import Checks, Contract, Manifest, Timing, Variant, VariantCheck
+from coldchain_registry.bundle import Checks, Manifest, Timing, Variant, VariantCheck
 from coldchain_registry.errors import CheckFailed, ColdchainError
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,8 @@ def check(work: Work, machine: Machine) -> None:
         manifest.write(work.bundle)
         if AUTO in recipe.targets or any(variant.target not in ("graphdef", "tfjs") for variant in kept.values()):
             _timed(work, manifest, recipe, machine).write(work.bundle)
-    verdict = worst(result.verdict for name, result in results.items() if kept[name].precision == "float32")
+    exact = [result for name, result in results.items() if kept[name].precision == "float32"]
+    verdict = worst(result.verdict for result in [*exact, earlier.before_graft] if result)
     earlier.model_copy(update={"verdict": verdict, "variants": results}).write(work.bundle)
     for name, output in results["graphdef"].outputs.items():
         if output.verdict == "inconclusive":
@@ -59,7 +60,7 @@ def _passed(work: Work, name: str, variant: Variant, earlier: VariantCheck | Non
         arguments = (str(work.folder.absolute()), name, machine.model_dump(mode="json"))
         result = VariantCheck(**in_worker(_judge, *arguments, what=f"The {name} variant's runtime", machine=machine))
     if variant.precision == "float32":
-        require_pass(name, result)
+        require_pass(name, explained(result, name, work, machine))
     elif result.verdict == "fail":
         failed = [f'output "{end}": {item.reason}' for end, item in result.outputs.items() if item.verdict == "fail"]
         raise CheckFailed(f"{'; '.join(failed)}.")
@@ -73,8 +74,7 @@ def _judge(folder: str, name: str, settings: dict[str, Any]) -> dict[str, Any]:
     if variant.precision != "float32":
         budget = work.job().recipe.accuracy_budget
         return check_accuracy(work.bundle, name, variant, work.reference, machine, budget).model_dump()
-    with fitting_probes(work.reference, Contract.read(work.bundle), variant) as probes:
-        return check_variant(work.bundle, name, variant, probes, machine).model_dump()
+    return check_variant(work.bundle, name, variant, work.reference, machine).model_dump()
 
 
 def _timed(work: Work, manifest: Manifest, recipe: Recipe, machine: Machine) -> Manifest:

@@ -8,6 +8,7 @@ from typing import Any
 from coldchain.graph.graphdef import require_within_limit, to_graph_def
 from coldchain.graph.model import Graph
 from coldchain.job import Machine
+from coldchain.passes.lowering.formulas import FORMULAS, formulas_for
 from coldchain.targets.refusals import require_ops
 from coldchain.targets.worker import in_worker
 from coldchain_registry.errors import Refused
@@ -22,13 +23,23 @@ def run_converter(
     machine: Machine,
     advice: str = "",
 ) -> None:
-    """Call `converter(graph_file, contract, file, *options)`, which returns None or a `Failure`."""
+    """Call `converter(graph_file, contract, file, *options)`, which returns None or a `Failure`.
+
+    Ops that it blames are rewritten in `graph` if they have a formula, and then it tries again.
+    """
     require_within_limit(graph.weight_bytes())
     with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
         lowered = Path(scratch, "lowered.pb")
-        lowered.write_bytes(to_graph_def(graph).SerializeToString(deterministic=True))
         arguments = (str(lowered), graph.contract.model_dump(), str(file.absolute()), *options)
-        failure = in_worker(converter, *arguments, what=f"{runtime}'s converter", machine=machine)
-    if failure:
-        require_ops(graph, runtime, failure["lacking"], advice)
-        raise Refused(f"{runtime} cannot take it: {failure['message']}")
+        untried = set(FORMULAS)
+        while True:
+            lowered.write_bytes(to_graph_def(graph).SerializeToString(deterministic=True))
+            if not (failure := in_worker(converter, *arguments, what=f"{runtime}'s converter", machine=machine)):
+                return
+            blamed = untried.intersection(failure["lacking"])
+            if not formulas_for(*blamed)(graph):
+                break
+            untried -= blamed
+            graph.prune()
+    require_ops(graph, runtime, failure["lacking"], advice)
+    raise Refused(f"{runtime} cannot take it: {failure['message']}")

@@ -88,7 +88,7 @@ def _region(body: Body, readers: dict[str, list[Node]], x: Tensor, ops: Collecti
         else:
             fits = all(value.ndim <= rank and value.shape[-1:] in ((), (value.size,)) for value in values)
         if fits and node.attr("data_format") != "NCHW":
-            region.nodes |= {item.name: item for item in (*others, node)}
+            region.nodes |= {item.name: item.copy() for item in (*others, node)}
             inside.add(node.output)
             pending += readers[node.name]
     return region

@@ -9,6 +9,7 @@ from coldchain.passes.lowering.signatures import infer_signatures
 from coldchain.passes.lowering.tensor_arrays import lists_for_arrays
 from coldchain.passes.optimize import OPTIMIZATIONS, Pass, run_passes
 
+_MAX_ROUNDS = 100
 _NO_TARGET_HAS = formulas_for(
     "BlockLSTM", "BlockLSTMV2", "Bucketize", "CheckNumerics", "DynamicPartition", "DynamicStitch", "Inv", "LowerBound",
     "MulNoNan", "ParallelDynamicStitch", "PlaceholderWithDefault", "SegmentMean", "SegmentSum", "Select",
@@ -32,7 +33,9 @@ def prepare(graph: Graph) -> Graph:
 def lower(graph: Graph, *passes: Pass) -> None:
     """Run each pass in turn until it finds no more work, and optimize what it leaves."""
     for rewrite in passes:
-        while rewrite(graph):
+        for _ in range(_MAX_ROUNDS):
+            if not rewrite(graph):
+                break
             graph.prune()
             _tidy(graph)
         graph.prune()

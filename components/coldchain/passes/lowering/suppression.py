@@ -1,9 +1,10 @@
-"""Non-max suppression in the one form that every runtime computes as TensorFlow does.
+"""Non-max suppression in the forms that runtimes compute as TensorFlow does.
 
-That is V4, or V5 for soft suppression, padded to its maximum and then cut to the valid count. LiteRT pads the other
-forms without a word. One box that can never be chosen is added, since some kernels fail on none.
+That is V4, or V5 for soft suppression. LiteRT always pads the result to its maximum, and TF.js never does, whatever
+the op asks for. One box that can never be chosen is added, since some kernels fail on none.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,16 @@ from coldchain.graph.node import Node
 from coldchain.passes.lowering.editing import apply_rules, sizes_of
 
 _LOWEST = float(np.finfo(np.float32).min)
-_DONE = "padded_suppression"
+_DONE = "portable_suppression"
+_OPS = ("NonMaxSuppression", *(f"NonMaxSuppressionV{version}" for version in (2, 3, 4, 5)))
 
 
 def padded_suppression(graph: Graph) -> bool:
-    """For LiteRT and TF.js. Both drop a box whose overlap equals the limit, so the limit is raised by a hair."""
-    ops = ("NonMaxSuppression", *(f"NonMaxSuppressionV{version}" for version in (2, 3, 4, 5)))
-    return apply_rules(graph, dict.fromkeys(ops, _suppress))
+    return apply_rules(graph, dict.fromkeys(_OPS, partial(_suppress, True)))
+
+
+def unpadded_suppression(graph: Graph) -> bool:
+    return apply_rules(graph, dict.fromkeys(_OPS, partial(_suppress, False)))
 
 
 def split_combined_suppression(graph: Graph) -> bool:
@@ -28,7 +32,8 @@ def split_combined_suppression(graph: Graph) -> bool:
     return apply_rules(graph, {"CombinedNonMaxSuppression": _combined})
 
 
-def _suppress(node: Node, boxes: Any, scores: Any, count: Any, *limits: Any) -> Any:
+def _suppress(padded: bool, node: Node, boxes: Any, scores: Any, count: Any, *limits: Any) -> Any:
+    """LiteRT and TF.js drop a box whose overlap equals the limit, so the limit is raised by a hair."""
     if _DONE in node.name.rpartition("/")[2]:
         return None
     overlap = limits[0] if limits else tf.constant(node.attr("iou_threshold"))
@@ -38,15 +43,18 @@ def _suppress(node: Node, boxes: Any, scores: Any, count: Any, *limits: Any) -> 
         "max_output_size": count,
         "iou_threshold": tf.minimum(overlap * (1 + 2.0**-23) + 1e-30, 1.0),
         "score_threshold": tf.maximum(limits[1], _LOWEST) if limits[1:] else tf.constant(_LOWEST),
-        "pad_to_max_output_size": True,
+        "pad_to_max_output_size": padded,
         "name": _DONE,
     }
     if node.op == "NonMaxSuppressionV5":
         *chosen, valid = tf.raw_ops.NonMaxSuppressionV5(soft_nms_sigma=limits[2], **operands)
     else:
         *chosen, valid = tf.raw_ops.NonMaxSuppressionV4(**operands)
-    if not node.attr("pad_to_max_output_size"):
+    valid = valid if padded else tf.size(chosen[0])
+    if padded and not node.attr("pad_to_max_output_size"):
         chosen = [tf.slice(values, [0], [valid]) for values in chosen]
+    elif not padded and node.attr("pad_to_max_output_size"):
+        chosen = [tf.concat([values, tf.zeros([count], values.dtype)], 0)[:count] for values in chosen]
     return [*chosen, valid][: len(node.outputs())]
 
 

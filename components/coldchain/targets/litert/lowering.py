@@ -7,12 +7,13 @@ import tensorflow as tf
 from coldchain.graph.model import Graph
 from coldchain.job import Machine
 from coldchain.passes.lowering.channels_last import channels_last
+from coldchain.passes.lowering.convolutions import known_channels
 from coldchain.passes.lowering.dense_lists import dense_lists
 from coldchain.passes.lowering.einsum import matmul_for_einsum
 from coldchain.passes.lowering.float_types import compute_in_float32
 from coldchain.passes.lowering.formulas import formulas_for
-from coldchain.passes.lowering.known_channels import known_channels
 from coldchain.passes.lowering.known_layers import plain_layer_norm, rewrite_layer_norms
+from coldchain.passes.lowering.narrow_integers import wrap_narrow_integers
 from coldchain.passes.lowering.prepare import lower, prepare
 from coldchain.passes.lowering.static_lists import static_lists
 from coldchain.passes.lowering.string_tables import scan_keys, string_tables
@@ -21,7 +22,7 @@ from coldchain.passes.lowering.unroll_loops import unroll_loops
 from coldchain.targets.converting import run_converter
 from coldchain.targets.litert.converter import convert_graph
 
-_FORMULAS = formulas_for("DivNoNan", "EnsureShape", "L2Loss", "Rint", "Softsign", "Xdivy", "Xlogy")
+_FORMULAS = formulas_for("EnsureShape", "IsInf", "ReverseV2")
 
 
 def write_litert(
@@ -38,6 +39,7 @@ def write_litert(
     rewrite_layer_norms(graph, plain_layer_norm)
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression)
     lower(graph, string_tables(scan_keys), unroll_loops, static_lists, dense_lists, _FORMULAS, known_channels)
+    wrap_narrow_integers(graph)
     options = (tf_ops, precision, calibration and str(calibration.absolute()))
     run_converter(convert_graph, graph, file, *options, runtime="LiteRT", machine=machine)
     return notes

@@ -25,7 +25,8 @@ def convert_graph(graph_file: str, ends: dict[str, Any], file: str) -> Failure |
             model = _converted(Path(graph_file), contract, careful=False)
         except Exception:
             model = _converted(Path(graph_file), contract, careful=True)
-        if lacking := {node.op_type for node in all_nodes(model.graph) if not onnx.defs.has(node.op_type, node.domain)}:
+        ops = {node.op_type for node in all_nodes(model.graph) if node.domain != ML_DOMAIN}
+        if lacking := {op for op in ops if not onnx.defs.has(op, OPSET)}:
             return Failure(lacking=sorted(lacking), message=f"it has no {' or '.join(sorted(lacking))}.")
         _name_ends(model.graph, contract)
         onnx.save(model, file)

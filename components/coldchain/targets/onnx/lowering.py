@@ -7,6 +7,7 @@ import tensorflow as tf
 from coldchain.graph.model import Graph
 from coldchain.job import Machine
 from coldchain.passes.lowering.channels_last import channels_last
+from coldchain.passes.lowering.convolutions import pad_dilated
 from coldchain.passes.lowering.dense_lists import dense_lists
 from coldchain.passes.lowering.einsum import matmul_for_einsum
 from coldchain.passes.lowering.float_types import compute_in_float32
@@ -21,12 +22,13 @@ from coldchain.targets.onnx.converter import convert_graph
 from coldchain.targets.onnx.fusions.pooling import fuse_pooling
 from coldchain.targets.onnx.fusions.recurrent import fuse_recurrent
 from coldchain.targets.onnx.markers import encode_labels, layer_norm
-from coldchain.targets.refusals import LacksOps, require_distinct_names
+from coldchain.targets.refusals import LacksOps, require_distinct_names, require_ops
 from coldchain_registry.errors import Refused
 
 _FORMULAS = formulas_for(
-    "BatchMatMulV3", "DivNoNan", "Erfc", "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars",
-    "FakeQuantWithMinMaxVarsPerChannel", "L2Loss", "OneHot", "ReverseV2", "Rint", "StridedSlice", "Xdivy", "Xlogy",
+    "BatchMatMulV3", "DivNoNan", "Erfc", "ExtractImagePatches", "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars",
+    "FakeQuantWithMinMaxVarsPerChannel", "FloorDiv", "FloorMod", "MatrixDiagV3", "OneHot", "ResizeBicubic",
+    "ReverseV2", "ScatterNd", "StridedSlice",
 )  # fmt: skip
 
 
@@ -49,5 +51,9 @@ def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) 
     lower(graph, fuse_recurrent, string_tables(encode_labels))
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, static_lists, dense_lists, _FORMULAS)
     lower(graph, fuse_pooling)
+    pad_dilated(graph)  # last, since optimizing would undo it
+    for body in graph.bodies():  # tf2onnx would write the hard kind without a word
+        if any(body.constant(node.inputs[5]) != 0 for node in body if node.op == "NonMaxSuppressionV5"):
+            require_ops(graph, "ONNX", ["NonMaxSuppressionV5"], "It has no soft suppression.")
     run_converter(convert_graph, graph, file, runtime="ONNX", machine=machine)
     return notes

@@ -13,6 +13,7 @@ from coldchain.passes.lowering.einsum import matmul_for_einsum
 from coldchain.passes.lowering.float_types import compute_in_float32
 from coldchain.passes.lowering.formulas import formulas_for
 from coldchain.passes.lowering.known_layers import plain_layer_norm, rewrite_gelus, rewrite_layer_norms
+from coldchain.passes.lowering.narrow_integers import wrap_narrow_integers
 from coldchain.passes.lowering.prepare import lower, prepare
 from coldchain.passes.lowering.static_lists import static_lists
 from coldchain.passes.lowering.suppression import split_combined_suppression
@@ -21,7 +22,7 @@ from coldchain.targets.converting import run_converter
 from coldchain.targets.openvino.converter import convert_graph
 from coldchain.targets.refusals import require_distinct_names
 
-_FORMULAS = formulas_for("EnsureShape", "Erfc", "OneHot", "TopKV2", "Xdivy", "Xlogy")
+_FORMULAS = formulas_for("EnsureShape", "Erfc", "IsInf", "LRN", "OneHot", "ScatterNd", "TopKV2")
 
 
 def write_openvino(graph: Graph, file: Path, machine: Machine) -> list[str]:
@@ -33,6 +34,7 @@ def write_openvino(graph: Graph, file: Path, machine: Machine) -> list[str]:
     rewrite_layer_norms(graph, plain_layer_norm)
     rewrite_gelus(graph)
     lower(graph, matmul_for_einsum, split_combined_suppression, unroll_loops, static_lists, dense_lists, _FORMULAS)
+    wrap_narrow_integers(graph)
     _separate_outputs(graph.main)
     run_converter(convert_graph, graph, file, runtime="OpenVINO", machine=machine)
     return notes

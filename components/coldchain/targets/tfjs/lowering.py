@@ -8,28 +8,29 @@ import tensorflow as tf
 from coldchain.graph.model import Graph
 from coldchain.graph.shapes import Shapes
 from coldchain.passes.lowering.channels_last import channels_last
+from coldchain.passes.lowering.convolutions import split_groups
 from coldchain.passes.lowering.dense_lists import dense_lists
 from coldchain.passes.lowering.einsum import matmul_for_einsum
 from coldchain.passes.lowering.float_types import compute_in_float32
-from coldchain.passes.lowering.formulas import formulas_for
+from coldchain.passes.lowering.formulas import FORMULAS, formulas_for
 from coldchain.passes.lowering.narrow_integers import wrap_narrow_integers
 from coldchain.passes.lowering.prepare import lower, prepare
 from coldchain.passes.lowering.static_lists import static_lists
 from coldchain.passes.lowering.string_tables import scan_keys, string_tables
-from coldchain.passes.lowering.suppression import padded_suppression, split_combined_suppression
+from coldchain.passes.lowering.suppression import split_combined_suppression, unpadded_suppression
 from coldchain.targets.refusals import LacksOps, require_ops
 from coldchain.targets.tfjs.model_json import write_model
 
-# The TensorFlow ops that TF.js runs, less its lists, which lose tensors that they still hold, and its random ops.
+# The TensorFlow ops that TF.js runs, less its lists, its random ops and those that it gets wrong.
 OPS = frozenset(
     """
     Abs Acos Acosh Add AddN AddV2 All Any ArgMax ArgMin Asin Asinh Atan Atan2 Atanh AvgPool AvgPool3D BatchMatMul
-    BatchMatMulV2 BatchToSpaceND BiasAdd Bincount BitwiseAnd BroadcastArgs BroadcastTo Cast Ceil Complex ComplexAbs
+    BatchMatMulV2 BatchToSpaceND BiasAdd Bincount BroadcastArgs BroadcastTo Cast Ceil Complex ComplexAbs
     Concat ConcatV2 Const Conv2D Conv2DBackpropInput Conv3D Cos Cosh CropAndResize Cumprod Cumsum DenseBincount
     DepthToSpace DepthwiseConv2dNative Dilation2D Div Einsum Elu Equal Erf EuclideanNorm Exp ExpandDims Expm1 FFT Fill
     Floor FloorDiv FloorMod Gather GatherNd GatherV2 Greater GreaterEqual IFFT IRFFT Identity IdentityN If Imag
     ImageProjectiveTransformV3 IsFinite IsInf IsNan LRN LeakyRelu Less LessEqual LinSpace ListDiff Log Log1p
-    LogSoftmax LogicalAnd LogicalNot LogicalOr LowerBound MatMul MatrixBandPart Max MaxPool MaxPool3D
+    LogSoftmax LogicalAnd LogicalNot LogicalOr LowerBound MatMul Max MaxPool MaxPool3D
     MaxPoolWithArgmax Maximum Mean Min Minimum MirrorPad Mul Neg NonMaxSuppressionV4 NonMaxSuppressionV5 NotEqual
     OnesLike Pack Pad PadV2 Placeholder Pow Prod RFFT RaggedGather RaggedRange RaggedTensorToTensor Range Rank Real
     RealDiv Reciprocal Relu Relu6 Reshape ResizeBilinear ResizeNearestNeighbor Reverse ReverseV2 Round Rsqrt ScatterNd
@@ -41,17 +42,13 @@ OPS = frozenset(
     """.split()  # noqa: SIM905
 )
 MAX_TENSOR_BYTES = 2 << 30
-_FORMULAS = formulas_for(
-    "BatchMatMulV3", "ClipByValue", "DivNoNan", "EnsureShape", "Erfc", "FakeQuantWithMinMaxArgs",
-    "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "L2Loss", "OneHot", "ReverseSequence", "Rint",
-    "Softsign", "SpaceToDepth", "UnsortedSegmentSum", "Xdivy", "Xlogy",
-)  # fmt: skip
+_FORMULAS = formulas_for(*(FORMULAS.keys() - OPS), "Mean")
 
 
 def write_tfjs(graph: Graph, file: Path, *, halve_weights: bool = False) -> list[str]:
     graph = prepare(graph)
     notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64])
-    lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression)
+    lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, unpadded_suppression, split_groups)
     lower(graph, string_tables(scan_keys), static_lists, dense_lists, _FORMULAS)
     _require_room(graph)
     require_ops(graph, "TF.js", graph.op_counts().keys() - OPS)

@@ -41,11 +41,15 @@ async function* requests() {
   }
 }
 
+// A cast that loses nothing keeps its input's typed array, whose bytes are not those of the new type.
+const ARRAYS = { float32: Float32Array, int32: Int32Array };
+const stored = (x) => (x.dtype in ARRAYS ? tf.tensor(ARRAYS[x.dtype].from(x.dataSync()), x.shape, x.dtype) : x);
+
 async function run({ graph, names }, { specs, data }) {
   tf.engine().startScope();
   try {
     const outputs = [await graph.executeAsync(tf.io.decodeWeights(data, specs), names)].flat();
-    const encoded = await Promise.all(outputs.map((tensor, i) => tf.io.encodeWeights([{ name: names[i], tensor }])));
+    const encoded = await Promise.all(outputs.map((x, i) => tf.io.encodeWeights([{ name: names[i], tensor: stored(x) }])));
     return encoded.map((item) => ({ spec: { ...item.specs[0], bytes: item.data.byteLength }, data: Buffer.from(item.data) }));
   } finally {
     tf.engine().endScope();

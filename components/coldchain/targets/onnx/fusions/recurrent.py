@@ -78,8 +78,8 @@ class _Loop:
     def fused(self, *inputs: Any) -> list[Any]:
         """Each variable's final value, as TensorFlow code."""
         given = dict(zip(self.inputs, inputs, strict=True))
-        limits = [limit if isinstance(limit, int) else given[limit] for limit in self.limits]
-        turns = _static(reduce(tf.minimum, map(tf.convert_to_tensor, limits)))
+        limits = [limit if isinstance(limit, int) else _static(given[limit]) for limit in self.limits]
+        turns = reduce(min if all(isinstance(limit, int) for limit in limits) else tf.minimum, limits)
         x, *masks = (_first(given[tensor], turns) for tensor in self.sequences)
         initial = [self.initial[old] for old in self.cell.states.values()]
         states = [None if _is_zero(self.body, tensor) else given[tensor] for tensor in initial]

@@ -61,6 +61,11 @@ def _unsorted_sum(node: Node, data: Any, segments: Any, count: Any) -> Any:
     return tf.scatter_nd(places, data, [tf.cast(count, tf.int32) + 1, *sizes_of(data)[1:]])[1:]
 
 
+def _scatter(node: Node, places: Any, values: Any, shape: Any) -> Any:
+    """Converters keep the last of the values that fall on one place, where TensorFlow adds them."""
+    return None if values.dtype == tf.bool else tf.tensor_scatter_nd_add(tf.zeros(shape, values.dtype), places, values)
+
+
 def _sparse_product(node: Node, indices: Any, values: Any, shape: Any, dense: Any) -> Any:
     row, column = (1, 0) if node.attr("adjoint_a") else (0, 1)
     indices = tf.cast(tf.reshape(indices, [-1, 2]), tf.int32)
@@ -90,18 +95,20 @@ def _top_k(node: Node, x: Any, count: Any) -> Any:
     return [part[..., :count] for part in tf.math.top_k(padded, tf.maximum(count, 1), name="at_least_one")]
 
 
-INDEXING: dict[str, Rule] = {
+RULES: dict[str, Rule] = {
     "Bucketize": _bucketize,
     "DynamicPartition": _partition,
     "DynamicStitch": _stitch,
     "LowerBound": _bound,
     "ParallelDynamicStitch": _stitch,
+    "ScatterNd": _scatter,
     "SegmentMean": _segments,
     "SegmentSum": _segments,
     "SparseSegmentMean": _sparse_segments,
     "SparseSegmentSqrtN": _sparse_segments,
     "SparseSegmentSum": _sparse_segments,
     "SparseTensorDenseMatMul": _sparse_product,
+    "TensorScatterAdd": lambda node, x, places, values: x + tf.scatter_nd(places, values, tf.shape(x, places.dtype)),
     "TopKV2": _top_k,
     "UnsortedSegmentSum": _unsorted_sum,
     "UpperBound": _bound,

@@ -1,0 +1,77 @@
+"""Formulas for elementwise ops, sums and products."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from coldchain.graph.node import Node
+from coldchain.passes.lowering.editing import Rule
+
+
+def _times_unless_zero(x: Any, value: Any) -> Any:
+    return tf.where(tf.equal(x, 0), tf.zeros([], value.dtype), value)
+
+
+def _batch_matmul(node: Node, x: Any, y: Any) -> Any:
+    if not x.dtype == y.dtype == node.attr("Tout"):
+        return None
+    return tf.raw_ops.BatchMatMulV2(x=x, y=y, adj_x=node.attr("adj_x"), adj_y=node.attr("adj_y"))
+
+
+def _erf(node: Node, x: Any) -> Any:
+    """Abramowitz and Stegun's formula 7.1.26, which is off by at most 1.5e-7."""
+    t = 1 / (1 + 0.3275911 * tf.abs(x))
+    series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))))
+    return tf.sign(x) * (1 - series * tf.exp(-tf.square(x)))
+
+
+def _floor_div(node: Node, x: Any, y: Any) -> Any:
+    """tf2onnx rounds a negative quotient of integers up."""
+    if x.dtype not in (tf.int32, tf.int64):
+        return None
+    quotient = tf.truncatediv(x, y)
+    quotient -= tf.cast(tf.not_equal(quotient * y, x) & tf.not_equal(x < 0, y < 0), x.dtype)
+    return quotient if node.op == "FloorDiv" else x - quotient * y
+
+
+def _integer_mean(node: Node, x: Any, axes: Any) -> Any:
+    if not x.dtype.is_integer:
+        return None
+    total, count = (tf.reduce_sum(item, axes, node.attr("keep_dims")) for item in (x, tf.ones_like(x)))
+    return tf.sign(total) * (tf.abs(total) // count)
+
+
+RULES: dict[str, Rule] = {
+    "Abs": lambda node, x: tf.maximum(x, -x) if x.dtype == tf.int64 else None,
+    "Acos": lambda node, x: tf.atan2(tf.sqrt((1 - x) * (1 + x)), x),
+    "Acosh": lambda node, x: tf.math.log(x + tf.sqrt((x - 1) * (x + 1))),
+    "Asin": lambda node, x: tf.atan2(x, tf.sqrt((1 - x) * (1 + x))),
+    "Asinh": lambda node, x: tf.sign(x) * tf.math.log(tf.abs(x) + tf.sqrt(tf.square(x) + 1)),
+    "Atan": lambda node, x: tf.atan2(x, tf.ones_like(x)),
+    "Atanh": lambda node, x: tf.math.log((1 + x) / (1 - x)) / 2,
+    "BatchMatMulV3": _batch_matmul,
+    "CheckNumerics": lambda node, x: x,
+    "ClipByValue": lambda node, x, low, high: tf.maximum(tf.minimum(x, high), low),
+    "Cosh": lambda node, x: (tf.exp(x) + tf.exp(-x)) / 2,
+    "DivNoNan": lambda node, x, y: _times_unless_zero(y, x / y),
+    "Erf": _erf,
+    "Erfc": lambda node, x: 1 - tf.math.erf(x),
+    "EuclideanNorm": lambda node, x, axes: tf.sqrt(tf.reduce_sum(tf.square(x), axes, node.attr("keep_dims"))),
+    "Expm1": lambda node, x: tf.exp(x) - 1,
+    "FloorDiv": _floor_div,
+    "FloorMod": _floor_div,
+    "Inv": lambda node, x: 1 / x,
+    "IsInf": lambda node, x: tf.abs(x) > x.dtype.max,
+    "L2Loss": lambda node, x: tf.reduce_sum(tf.square(x)) / 2,
+    "Log1p": lambda node, x: tf.math.log(1 + x),
+    "Mean": _integer_mean,
+    "MulNoNan": lambda node, x, y: _times_unless_zero(y, x * y),
+    "Rint": lambda node, x: tf.round(x),
+    "Sinh": lambda node, x: (tf.exp(x) - tf.exp(-x)) / 2,
+    "Softsign": lambda node, x: x / (tf.abs(x) + 1),
+    "Tan": lambda node, x: tf.sin(x) / tf.cos(x),
+    "TruncateMod": lambda node, x, y: tf.sign(x) * (tf.abs(x) % tf.abs(y)),
+    "Xdivy": lambda node, x, y: _times_unless_zero(x, x / y),
+    "Xlog1py": lambda node, x, y: _times_unless_zero(x, x * tf.math.log1p(y)),
+    "Xlogy": lambda node, x, y: _times_unless_zero(x, x * tf.math.log(y)),
+}

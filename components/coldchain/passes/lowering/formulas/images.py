@@ -1,0 +1,74 @@
+"""Formulas for ops on images and volumes, with the channels last."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from coldchain.graph.evaluate import evaluate
+from coldchain.graph.node import Node
+from coldchain.passes.lowering.editing import Rule, sizes_of
+
+
+def _space_to_depth(node: Node, x: Any) -> Any:
+    if node.attr("data_format") != "NHWC":
+        return None
+    block = node.attr("block_size")
+    batch, height, width, depth = sizes_of(tf.ensure_shape(x, [None] * 4))
+    cells = tf.reshape(x, [batch * (height // block), block, width // block, block * depth])
+    return tf.reshape(
+        tf.transpose(cells, [0, 2, 1, 3]), [batch, height // block, width // block, block * block * depth]
+    )
+
+
+def _patches(node: Node, x: Any) -> Any:
+    """A convolution whose filters each copy one value of the window."""
+    if x.shape.rank != 4 or x.shape[3] is None or x.dtype != tf.float32 or node.attr("rates") != [1] * 4:
+        return None
+    _, height, width, _ = node.attr("ksizes")
+    count = height * width
+    copies = np.broadcast_to(
+        np.eye(count, dtype=np.float32).reshape(height, width, 1, count), (height, width, x.shape[3], count)
+    )
+    if node.attr("strides")[1] != node.attr("strides")[2]:
+        return None
+    by_channel = tf.nn.depthwise_conv2d(x, copies, node.attr("strides"), node.attr("padding"))
+    return tf.gather(by_channel, np.arange(x.shape[3] * count).reshape(-1, count).T.ravel(), axis=3)
+
+
+def _resize(node: Node, x: Any, size: Any) -> Any:
+    """With fixed sizes it is a matrix for each axis, which the op itself gives when it resizes an identity."""
+    if (wanted := tf.get_static_value(size)) is None or x.shape.rank != 4 or None in x.shape[1:3]:
+        return None
+    x = tf.cast(x, tf.float32)
+    for old, new in zip(x.shape[1:3], wanted, strict=True):
+        identity = np.eye(old, dtype=np.float32).reshape(1, old, 1, old)
+        if not (matrix := evaluate(node.copy().set(T=tf.float32), [identity, np.array([new, 1], np.int32)])):
+            return None
+        x = tf.raw_ops.BatchMatMulV2(x=tf.transpose(x, [0, 2, 3, 1]), y=matrix[0][0, :, 0].T)
+        x = tf.transpose(x, [0, 1, 3, 2])
+    return x
+
+
+def _pool_3d(node: Node, x: Any) -> Any:
+    """Pool each slice, and then across the slices."""
+    if x.shape.rank != 5:
+        return None
+    pool = tf.nn.max_pool2d if node.op == "MaxPool3D" else tf.nn.avg_pool2d
+    window, strides, padding = node.attr("ksize")[1:4], node.attr("strides")[1:4], node.attr("padding")
+    batch, depth, *image = sizes_of(x)
+    slices = pool(tf.reshape(x, [-1, *image]), window[1:], strides[1:], padding)
+    _, height, width, channels = sizes_of(slices)
+    columns = tf.reshape(slices, [batch, depth, height * width, channels])
+    pooled = pool(columns, [window[0], 1], [strides[0], 1], padding)
+    return tf.reshape(pooled, [batch, sizes_of(pooled)[1], height, width, channels])
+
+
+RULES: dict[str, Rule] = {
+    "AvgPool3D": _pool_3d,
+    "ExtractImagePatches": _patches,
+    "MaxPool3D": _pool_3d,
+    "ResizeArea": _resize,
+    "ResizeBicubic": _resize,
+    "SpaceToDepth": _space_to_depth,
+}
