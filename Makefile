@@ -17,7 +17,7 @@ test: .venv/all-installed programs
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 test-integration: .venv/all-installed
-	$(BIN)/pytest -q -m integration tests/integration
+	$(BIN)/pytest -q -x -n 2 --dist loadfile -m integration tests/integration
 
 test-install: $(BIN)/uv
 	.ci/check-install
