@@ -37,7 +37,7 @@ x-airflow-settings: &airflow-settings
   AIRFLOW__CELERY__RESULT_BACKEND: db+postgresql+psycopg2://coldchain:${POSTGRES_PASSWORD:?}@postgres:5432/airflow
   AIRFLOW__CELERY__BROKER_URL: redis://:${REDIS_PASSWORD:?}@redis:6379/0
   AIRFLOW__CELERY__WORKER_CONCURRENCY: "2"
-  AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT: "45" # how soon a dead worker's task is tried again
+  AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT: "30" # how soon a dead worker's task is tried again
   COLDCHAIN_CONFIG: /etc/coldchain/coldchain.toml
   COLDCHAIN_TRUSTED_KEYS: /var/lib/coldchain/trusted
 

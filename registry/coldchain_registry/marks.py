@@ -54,10 +54,10 @@ class ExportMark(_Mark):
 class FollowMark(_Mark):
     """The last source version that was considered for an alias without being promoted to it."""
 
+    state: Literal["held", "refused", "awaiting", "rejected"]
     source: SourceVersion
     after: str
     """The digest of the alias's last log entry at the time. A newer entry voids the mark."""
-    state: Literal["held", "refused", "awaiting", "rejected"]
     conditions: str
     """A digest of what the gates depended on."""
     round: int = 0

@@ -142,7 +142,7 @@ def test_a_version_without_a_bundle(shop, model):
 
 
 def test_names_and_reasons_stay_text(shop):
-    names = ['it\'s "a" b', 'it\'s_"a"_b', "..a..", "modèle 日本語 100%", "x' OR name LIKE '%", "a\\b&c=d#e?"]
+    names = ['it\'s "a" b', 'it\'s_"a"_b', "a..b..", "modèle 日本語 100%", "x' OR name LIKE '%", "a\\b&c=d#e?"]
     reason = "'; DROP TABLE -- ../../é\n\x1b[2J {{ 1 + 1 }}"
     for name in names:
         export = shop.export(name)

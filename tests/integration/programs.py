@@ -1,5 +1,6 @@
 """Finding the servers' programs, or installing them from conda-forge into .tools/."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -17,6 +18,13 @@ _PACKAGES = {
 
 def find_programs():
     """Each program's path. The one in .tools/ comes first, then the one on the PATH, then Debian's PostgreSQL."""
+    TOOLS.parent.mkdir(exist_ok=True)
+    with (TOOLS.parent / "servers.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # two test processes may get here at once
+        return _find_or_install()
+
+
+def _find_or_install():
     folders = [TOOLS / "bin", *os.get_exec_path(), *sorted(Path("/usr/lib/postgresql").glob("*/bin"))]
     search = os.pathsep.join(map(str, folders))
     if missing := [package for name, package in _PACKAGES.items() if not shutil.which(name, path=search)]:

@@ -2,9 +2,11 @@
 
 import json
 import os
+import random
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -16,7 +18,6 @@ import psutil
 import requests
 
 from tests.integration.programs import ROOT, find_programs, open_to_all
-from tests.models import free_port
 
 WORKERS = ("worker-1", "worker-2")
 _NOBODY = 65534
@@ -31,13 +32,24 @@ def wait_for(what, condition, seconds=300):
     return result
 
 
+def free_ports():
+    """From below the range that outgoing connections use, since a server may bind its port minutes from now."""
+    for port in random.sample(range(10_000, 30_000), 1000):
+        with socket.socket() as trial:
+            try:
+                trial.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        yield port
+
+
 class Stack:
     def __init__(self):
         self.programs, self.processes = find_programs(), {}
-        self._seaweed_ports = []
+        self._free, self._seaweed_ports = free_ports(), []
         self.folder = Path(tempfile.mkdtemp(prefix="coldchain-stack-"))
         self.folder.chmod(0o711)  # PostgreSQL will not run as root, and must reach its own folder
-        self.ports = {port: free_port() for port in (5432, 6379, 8333, 5000, 8080)}
+        self.ports = {port: next(self._free) for port in (5432, 6379, 8333, 5000, 8080)}
         secrets = self.folder / ".env"
         subprocess.run([sys.executable, ROOT / "docker/make_secrets.py", secrets], check=True, capture_output=True)
         self.secrets = dict(line.split("=", 1) for line in secrets.read_text().splitlines())
@@ -122,10 +134,8 @@ class Stack:
                 self.processes[name].wait()
             self.kill(name)
         for port in self._seaweed_ports:
-            for socket in Path("/tmp").glob(
-                f"seaweedfs-*-{port}.sock"
-            ):  # SeaweedFS puts them there, whatever TMPDIR is
-                socket.unlink()
+            for path in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):  # SeaweedFS puts them there, whatever TMPDIR is
+                path.unlink()
         for entry in self.folder.iterdir() if keep_logs else [self.folder]:
             if entry.is_dir() and entry.name != "logs":
                 shutil.rmtree(entry, ignore_errors=True)
@@ -191,7 +201,9 @@ class Stack:
         service = self.compose["services"]["seaweedfs"]
         ours = {"-dir": ".", "-ip": "127.0.0.1", "-ip.bind": "127.0.0.1", "-volume.max": 100}
         ours |= {
-            f"-{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+            f"-{part}.port{kind}": next(self._free)
+            for part in ("master", "volume", "filer", "s3")
+            for kind in ("", ".grpc")
         }
         ours["-s3.port"] = self.ports[8333]
         self._seaweed_ports = [port for flag, port in ours.items() if ".port" in flag]

@@ -144,15 +144,21 @@ def test_nothing_is_lost_while_the_dag_is_paused(airflow, tiny):
 
 
 def test_nothing_is_lost_over_a_dead_triggerer_and_an_mlflow_outage(airflow, tiny, stack):
-    wait_for("the runs to end", airflow.is_idle)
+    def audit_states():
+        return [task["state"] for task in airflow.tasks("audit", "audit_lineage")]
+
     stack.kill("triggerer")
+    wait_for("the runs to end", airflow.is_idle)
     tiny.move("champion", 3)
     stack.kill("mlflow")
     stack.start("triggerer")
+    airflow.pause("audit_lineage", False)  # its nightly run is due, and is a task that meets the outage
     wait_for("the trigger to back off", lambda: "will try again in 20 s" in stack.log("triggerer"))
+    wait_for("a task to be put off", lambda: "up_for_retry" in audit_states())
     stack.start("mlflow")
     stack.wait_until_up("mlflow")
     wait_for("the promotion", lambda: tiny.holds("staging") == 3)
+    wait_for("the task's retry", lambda: audit_states()[0] == "success")
 
 
 def test_nothing_is_lost_with_a_worker_killed_in_mid_export(airflow, tiny, stack):
@@ -171,7 +177,6 @@ def test_nothing_is_lost_with_a_worker_killed_in_mid_export(airflow, tiny, stack
 
 
 def test_the_audit_passes_and_fails_after_tampering(airflow, tiny):
-    airflow.pause("audit_lineage", False)
     assert airflow.run("audit_lineage")["state"] == "success"
     heads = json.loads(airflow.get("variables/coldchain_log_heads")["value"])
     assert heads == {"tiny-frozen": coldchain.history("tiny-frozen").head}
