@@ -5,7 +5,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-FILE = Path(__file__).parents[1] / "docs" / "speed.svg"
+FILE = Path(__file__).parents[1] / "docs" / "images" / "speed.svg"
 
 
 def draw(speed_ups: dict[str, tuple[float, float, str]]) -> None:

@@ -17,6 +17,7 @@ from coldchain_registry.errors import (
 
 if TYPE_CHECKING:
     from coldchain.api.audit import audit
+    from coldchain.api.compare import compare
     from coldchain.api.demo import demo
     from coldchain.api.doctor import doctor
     from coldchain.api.export import export

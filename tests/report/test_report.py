@@ -24,7 +24,7 @@ def write_page(folder, text="scores", verdict="pass"):
         return b.Variant(target="onnx", file="f", size_bytes=size, notes=[text], timing=timing)
 
     checks = {"graphdef": check(verdict, 0, 1e-3), "onnx": check("pass", 1e-6, 1e-3)}
-    b.Checks(verdict=verdict, probes={"samples": 2, "synthetic": 5}, variants=checks).write(folder)
+    b.Checks(verdict=verdict, probes={"sample": 2, "synthetic": 5}, variants=checks).write(folder)
     run = b.TrainingRun(
         run_id="run-7",
         user=text,
