@@ -78,13 +78,23 @@ def test_columns_make_up_a_vector(text):
         ("a,b\n1,5,2\n3,4\n", "Row 2 .* more cells than the header"),
         ("x_0,x_1,x 1\n1,2,3\n", "3 columns"),
         ("a,b\n", "no rows"),
-        ("", "but the model takes"),
+        ("", "is empty"),
         ("é,b\n1,2\n".encode("latin-1"), "not UTF-8"),
     ],
 )
 def test_a_table_that_is_unclear_is_refused(text, message):
     with pytest.raises(coldchain.UsageError, match=message):
         table(text, VECTOR)
+
+
+@pytest.mark.parametrize("row", ['"1,200.25",-3.5', "1.200,25;-3,5", "1\xa0200,25;\N{MINUS SIGN}3,5"])
+def test_thousands_marks_that_can_be_nothing_else(row):
+    assert table(row, VECTOR) == {"x": [[1200.25, -3.5]]}
+
+
+def test_text_stays_as_it_is_written():
+    assert table('n, text\n1, "a, b"\n2," c; d "', {"text": "string[?]"}) == {"text": [b"a, b", b" c; d "]}
+    assert table("text\na;b\n007\nc|d", {"text": "string[?]"}) == {"text": [b"a;b", b"007", b"c|d"]}
 
 
 def test_a_missing_or_doubled_column_is_named():

@@ -48,6 +48,7 @@ def test_a_darknet_configuration_gives_masks_too():
     ("text", "message"),
     [
         ("10;14\n23;27,5", "Line 2 .* decimal commas"),
+        ("10,\n23,\n", "Line 1 .* pairs"),
         ("10,14,23", "3 numbers, which are not pairs"),
         ("1,10,14\n2,23,27", "Line 1 .* pairs"),
         ("10,14\n23,2x7", "Line 2 .* not only numbers"),

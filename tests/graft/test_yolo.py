@@ -122,12 +122,12 @@ def test_the_grafted_detector_is_right_in_every_target(detector):
     for name, variant in bundle.manifest.variants.items():
         with find_target(name).load(Path("bundle", variant.file).absolute(), bundle.contract, Machine()) as run:
             counts = []
-            for threshold in (0.9999, best.mean(), 0.2):
+            for threshold in (best.mean(), 0.2, 0.9999):
                 feed = {"image": picture(1), "image_shape": [300, 500], "score_threshold": threshold}
                 results = run({key: np.asarray(value, "float32") for key, value in feed.items()})
                 assert_detects(results, decode(heads, (32, 48), (300, 500), score_threshold=threshold))
                 counts.append(len(results["scores"]))
-            assert counts[:2] == [0, 1] and counts[2] > 10
+            assert counts[::2] == [1, 0] and counts[1] > 10
 
 
 def test_plain_suppression_is_not_padded_in_any_target(detector):

@@ -58,7 +58,7 @@ def _listed(lines: list[str], file: str) -> list[float]:
         elif row:
             rows[number] = row
     odd = [number for number, row in rows.items() if len(row) % 2]
-    if odd and len(rows) > 1 and any(len(row) > 1 for row in rows.values()):
+    if odd and len(rows) > 1:
         raise UsageError(f"Line {odd[0]} of {file} does not hold pairs of numbers. {_FORM}")
     return [value for row in rows.values() for value in row]
 

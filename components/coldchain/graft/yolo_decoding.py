@@ -1,6 +1,6 @@
 """From YOLO's raw heads to detections, in ops that every target has.
 
-Every size is fixed until one last slice, because runtimes disagree about empty tensors and unpadded suppression.
+Every size is fixed until the last step, because runtimes disagree about empty tensors and unpadded suppression.
 """
 
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ import tensorflow as tf
 from coldchain.arrays import Array
 
 IMAGE_SHAPE = "image_shape"
+_LEAST_HALF_SIDE = 0.005  # pixels; LiteRT selects a box with no area again and again
 _LARGEST_EXPONENT = 12.0  # a box 160,000 times its anchor; beyond it areas overflow, and overlaps become NaN
 
 
@@ -52,8 +53,8 @@ def decode(decoder: Decoder, tensors: dict[str, Any]) -> dict[str, Any]:
     )
     boxes, scores, classes = _suppressed(boxes, scores, least, overlap, decoder)
     boxes = _in_original(boxes, network, tf.reshape(tf.cast(tensors[IMAGE_SHAPE], tf.float32), [2]), decoder)
-    count = tf.reduce_sum(tf.cast(scores >= 0, tf.int32))
-    return {"boxes": tf.slice(boxes, [0, 0], [count, 4]), "scores": scores[:count], "classes": classes[:count]}
+    found = tf.range(tf.reduce_sum(tf.cast(scores >= 0, tf.int32)))  # LiteRT cannot hand out an empty slice
+    return {"boxes": tf.gather(boxes, found), "scores": tf.gather(scores, found), "classes": tf.gather(classes, found)}
 
 
 def _rows_and_columns(tensor: Any) -> list[Any]:
@@ -70,6 +71,7 @@ def _candidates(head: Any, anchors: Any, stretch: Any, network: Any, classes: in
     within = (tf.sigmoid(tf.concat([raw[..., 1:2], raw[..., 0:1]], -1)) - 0.5) * stretch + 0.5
     centre = (corner + within) * (network / tf.cast(tf.stack([rows, columns]), tf.float32))
     half = tf.exp(tf.minimum(tf.concat([raw[..., 3:4], raw[..., 2:3]], -1), _LARGEST_EXPONENT)) * (anchors / 2)
+    half = tf.maximum(half, _LEAST_HALF_SIDE)
     scores = tf.sigmoid(raw[..., 4:5]) * tf.sigmoid(raw[..., 5:])
     return tf.reshape(tf.concat([centre - half, centre + half], -1), [-1, 4]), tf.reshape(scores, [-1, classes])
 

@@ -8,6 +8,10 @@ import numpy as np
 from coldchain_registry.errors import UsageError
 
 _NUMBER = r"(?i)[-+]?(?:(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:e[-+]?[0-9]+)?|nan|inf|infinity)"
+# Thousands marks that can be nothing else: 1,234.5 and 1.234,5 and 1 234.
+_GROUPED = re.compile(
+    r"[-+]?[1-9]\d{0,2}(?:(?:(,)\d{3})+\.\d+|(?:(\.)\d{3})+,\d+|(?:([\xa0\u202f'])\d{3})+(?:[.,]\d+)?)"
+)
 _MAY_BE_THOUSANDS = r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"
 
 
@@ -43,4 +47,6 @@ def parsed_cells(rows: Any, columns: list[int], delimiter: str, file: str) -> An
 
 
 def _tidy(cell: str) -> str:
-    return cell.strip().replace("\N{MINUS SIGN}", "-")
+    cell = cell.strip().replace("\N{MINUS SIGN}", "-")
+    grouped = _GROUPED.fullmatch(cell)
+    return cell.replace(grouped[1] or grouped[2] or grouped[3], "") if grouped else cell

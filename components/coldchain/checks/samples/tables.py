@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import math
 import re
 from collections import Counter
@@ -18,6 +19,8 @@ from coldchain.checks.samples.cells import is_number, parsed_cells
 from coldchain.checks.samples.fitting import Inputs, batch_rows, converted, listed
 from coldchain_registry.errors import UsageError
 
+log = logging.getLogger(__name__)
+
 MAX_BYTES = 128 << 20
 _HEAD_ROWS = 40
 
@@ -26,6 +29,8 @@ Columns = dict[str, list[int]]
 
 def table_feeds(path: Path, inputs: Inputs) -> Iterator[Arrays]:
     table, delimiter = _read(path)
+    if table.empty:
+        raise UsageError(f"The samples file {path.name} is empty.")
     columns, rows = _body(table, inputs, path.name)
     numeric = [
         column for name, spec in inputs.items() if spec.dtype not in ("string", "bool") for column in columns[name]
@@ -53,8 +58,14 @@ def _read(path: Path) -> tuple[Any, str]:
         if declared := re.match(r'"?sep=(.)"?\n', text):  # as Excel reads it
             text = text[declared.end() - 1 :]
         delimiter = declared[1] if declared else _delimiter(text)
-        width = max(map(len, csv.reader(io.StringIO(text), delimiter=delimiter)), default=0) or 1
-        options = {"dtype": str, "na_filter": False, "skip_blank_lines": False, "index_col": False}
+        width = max(map(len, _rows(text, delimiter)), default=0) or 1
+        options = {
+            "dtype": str,
+            "na_filter": False,
+            "skip_blank_lines": False,
+            "index_col": False,
+            "skipinitialspace": True,
+        }
         table = pd.read_csv(io.StringIO(text), sep=delimiter, header=None, names=range(width), **options)
     except UnicodeError as error:
         raise UsageError(f"{path.name} is not UTF-8 text. Save it as CSV in UTF-8.") from error
@@ -65,14 +76,20 @@ def _read(path: Path) -> tuple[Any, str]:
     return table.loc[filled.any(axis=1), filled.any(axis=0)], delimiter
 
 
+def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+
+
 def _delimiter(text: str) -> str:
     """The one that cuts the most of the first rows into the same number of cells. A comma may be a decimal mark."""
 
     def agreement(delimiter: str) -> int:
-        widths = Counter(map(len, islice(csv.reader(io.StringIO(text), delimiter=delimiter), _HEAD_ROWS)))
-        return max((count for width, count in widths.items() if width > 1), default=0)
+        widths = Counter(map(len, islice(_rows(text, delimiter), _HEAD_ROWS)))
+        most = max((count for width, count in widths.items() if width > 1), default=0)
+        return most if 2 * most >= widths[1] else 0  # a lone column of text may hold any of them here and there
 
-    return max("\t;|,", key=agreement) if agreement(",") or any(map(agreement, "\t;|")) else ","
+    best = max("\t;|,", key=agreement)
+    return best if agreement(best) >= min(2, len(text.strip().splitlines())) else ","
 
 
 def _body(table: Any, inputs: Inputs, file: str) -> tuple[Columns, Any]:
@@ -80,7 +97,7 @@ def _body(table: Any, inputs: Inputs, file: str) -> tuple[Columns, Any]:
     for number, cells in table.head(_HEAD_ROWS).iterrows():
         if columns := _by_name(cells, inputs, file):
             return columns, _below(table, number, file)
-    if len(inputs) == 1 and len(table):
+    if len(inputs) == 1:
         return _by_position(table, inputs, file)
     widest = max((list(cells) for _, cells in table.head(_HEAD_ROWS).iterrows()), key=_count, default=[])
     raise UsageError(
@@ -97,7 +114,9 @@ def _below(table: Any, header: int, file: str) -> Any:
     named = table.loc[header].str.strip() != ""
     beyond = (rows.loc[:, named[named].index[-1] + 1 :].map(str.strip) != "").any(axis=1)
     if beyond.any():
-        raise UsageError(f"Row {beyond.idxmax()} of {file} has more cells than the header. Quote a cell with a comma.")
+        raise UsageError(
+            f"Row {beyond.idxmax()} of {file} has more cells than the header. Quote text that holds a separator."
+        )
     return rows
 
 
@@ -154,6 +173,8 @@ def _by_position(table: Any, inputs: Inputs, file: str) -> tuple[Columns, Any]:
             f"{file} has {len(columns)} columns, {_shown(head[header or data or 0])}, but the model takes "
             f"{listed(inputs)}.\n  Leave out the others, or call the model's {name}_0, {name}_1 and so on."
         )
+    if header is not None:
+        log.info("Taking %s from the columns %s, in that order", name, _shown(head[header]))
     return {name: columns}, rows
 
 

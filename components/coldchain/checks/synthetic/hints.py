@@ -1,5 +1,6 @@
 """What a graph tells of the values that an input takes, by the ops that read it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ _MOVE_ANY = frozenset({"ConcatV2", "Pack", "Select", "SelectV2", "Split", "Spars
 _KEEP_SHAPE = frozenset({"Cast", "Mul", "Sub", "Add", "AddV2", "RealDiv", "StopGradient", "EnsureShape"})
 _KERNEL_AXES = {"MatMul": 2, "BatchMatMulV2": 2, "Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}
 _SIZE_ARGUMENTS = {"Fill": 0, "Range": 1, "Tile": 1, "BroadcastTo": 1, "Pad": 1, "PadV2": 1, "RandomUniform": 0}
+_SETTING = re.compile(r"(?i)keep|dropout|rate|phase|training|thresh")
 _EXAMPLE_OPS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 
 
@@ -73,6 +75,8 @@ class Hints:
     def of_input(self, tensor: str) -> Hint:
         hint = self._at(start := Place("", Tensor.parse(tensor)))
         hint.may_be_rate = draws_random_numbers(self._flow.graph)
+        if hint.rank is None and (self._flow.node(start).attr("dtype").is_bool or _SETTING.search(tensor)):
+            hint.rank = 0  # TF1 code seldom gives such a placeholder a shape
         hint.sets_size = len(self._flow.node(start).attr("shape") or ()) < 2 and any(
             index == (1 if node.op.startswith("Resize") else _SIZE_ARGUMENTS.get(node.op))
             for _, node, index in self._reads(start, _computed_from)
