@@ -20,6 +20,12 @@ FIRST, SECOND = normal(4, 6), normal(6, 3, seed=1)
 ROWS = [None, 4]
 
 
+@pytest.fixture(scope="module", autouse=True)
+def one_worker():
+    with shared_worker():
+        yield
+
+
 def network(x, fault=1.0, scope="layer"):
     hidden = tf.tanh(tf.matmul(x, FIRST, name=f"{scope}1"))
     logits = tf.matmul(hidden, tf.constant(SECOND * np.float32(fault), name=f"{scope}2/kernel"), name=f"{scope}2")
@@ -97,6 +103,25 @@ def test_compare_judges_numbers_and_names_the_first_tensor_that_diverges(cli):
     assert status == 4 and "does not load" in shown
 
 
+def test_a_samples_values_stay_out_of_the_reasons():
+    np.savez("people.npz", x=["Ada Lovelace"])
+    check = compared(lambda x: {"y": x}, lambda x: {"y": x + "!"}, {"samples": "people.npz"}, x=("string", [None]))
+    assert check.verdict == "fail" and "Ada" not in check.model_dump_json()
+
+
+def test_a_converted_variant_that_fails_names_its_stage(monkeypatch):
+    from coldchain.stages import convert
+
+    def write_wrongly(graph, *arguments):
+        scale_weights(graph := graph.copy())
+        return write(graph, *arguments)
+
+    write = convert.write_variant
+    monkeypatch.setattr(convert, "write_variant", write_wrongly)
+    with pytest.raises(coldchain.CheckFailed, match=r"(?s)convert stage introduced.*input\.npz.*--target=onnx"):
+        frozen(network, {"target": "onnx"}, x=ROWS)
+
+
 def test_a_bundle_of_another_model_fails():
     frozen(network, x=ROWS)
     save("other.pb", lambda z: network(z), z=ROWS)
@@ -131,18 +156,24 @@ def test_files_made_by_other_tools():
 
     save("source.pb", network, x=ROWS)
     spec = tf.TensorSpec(ROWS, name="input_1")
-    with shared_worker():
-        for fault, verdict in ((1, "pass"), (1.01, "fail")):
-            function = tf.function(lambda x, fault=fault: network(x, fault)["y"], input_signature=[spec])
-            tf2onnx.convert.from_function(function, [spec], output_path="model.onnx")
-            converter = tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function()])
-            Path("model.tflite").write_bytes(converter.convert())
-            for file in ("model.onnx", "model.tflite"):
-                assert coldchain.compare("source.pb", file).verdict == verdict
-        Path("model.onnx").write_text("not a model")
-        assert (
-            "does not load" in coldchain.compare("source.pb", "model.onnx").variants["model.onnx"].outputs["y"].reason
-        )
+    for fault, verdict in ((1, "pass"), (1.01, "fail")):
+        function = tf.function(lambda x, fault=fault: network(x, fault)["y"], input_signature=[spec])
+        tf2onnx.convert.from_function(function, [spec], output_path="model.onnx")
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function()])
+        Path("model.tflite").write_bytes(converter.convert())
+        for file in ("model.onnx", "model.tflite"):
+            assert coldchain.compare("source.pb", file).verdict == verdict
+    Path("model.onnx").write_text("not a model")
+    assert "does not load" in coldchain.compare("source.pb", "model.onnx").variants["model.onnx"].outputs["y"].reason
+
+
+def test_compare_runs_every_variant_of_a_bundle():
+    frozen(network, {"target": "litert"}, x=ROWS)
+    Path("bundle").rename("right")
+    frozen(lambda x: network(x, 1.01), {"target": "litert"}, x=ROWS)
+    Path("right/litert/model.tflite").replace("bundle/litert/model.tflite")
+    checks = coldchain.compare("source.pb", "bundle")
+    assert {name: check.verdict for name, check in checks.variants.items()} == {"graphdef": "pass", "litert": "fail"}
 
 
 def test_the_printed_flags_give_the_same_recipe(cli, monkeypatch):

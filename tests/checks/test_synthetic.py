@@ -80,6 +80,11 @@ def test_inputs_that_a_model_is_particular_about(function, spec):
     assert len(fed(bundle)) >= 6
 
 
+def test_an_input_that_sets_a_tensors_size_stays_small():
+    bundle = frozen(lambda size: {"y": tf.fill(size, size[0])}, size=("int32", [2]))
+    assert together(fed(bundle, "size")).max() < 64
+
+
 def test_sparse_and_ragged_inputs_are_well_formed():
     def model(a, b):
         return {"y": tf.sparse.sparse_dense_matmul(a, normal(11, 2)) + tf.reduce_sum(b, 1)[:, None]}

@@ -27,7 +27,8 @@ def first_divergence(right: Sequence[Graph], suspect: Graph, probe: Probe, check
     """
     names, body = suspect.main.nodes.keys(), suspect.main
     good = max(right, key=lambda graph: len(names & graph.main.nodes.keys()) / len(names | graph.main.nodes.keys()))
-    failing = {name: item for name, item in check.outputs.items() if item.verdict == "fail"}
+    failed = [item for item in check.outputs.items() if item[1].verdict == "fail"]
+    failing = {name: item for name, item in failed if item.failed_probe == failed[0][1].failed_probe}
     # A fault may be smaller where it begins than at the output.
     tolerance = min(item.tolerance or 1e-4 for item in failing.values()) / 2
     try:

@@ -1,6 +1,5 @@
 """After a failed check: keeping the input that it failed on, and saying how to see it fail again."""
 
-import hashlib
 import shlex
 import shutil
 import zipfile
@@ -8,9 +7,10 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from coldchain.checks.probes import Probe, read_probes, write_arrays
+from coldchain.checks.probes import Probe, feed_digest, read_probes, write_arrays
 from coldchain.job import Machine, Work
 from coldchain_registry.bundle import Contract, VariantCheck
+from coldchain_registry.digests import json_digest
 
 
 def failing_probe(check: VariantCheck, reference: Path, contract: Contract) -> Probe | None:
@@ -36,10 +36,7 @@ def how_to_reproduce(
     job, lines = work.job(), []
     recipe = job.recipe
     inputs = {name: value for name, value in probe.inputs.items() if name not in contract.state} if probe else {}
-    digest = hashlib.sha256(repr([job.source.digest, job.recipe_record]).encode())
-    for value in inputs.values():
-        digest.update(repr(value.tolist()).encode() if value.dtype == object else value.tobytes())
-    folder = machine.failures / digest.hexdigest()[:12]
+    folder = machine.failures / json_digest([job.source.digest, job.recipe_record, feed_digest(inputs)])[:12]
     try:
         if probe and inputs:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)  # samples can be personal

@@ -1,5 +1,6 @@
 """A probe is one call's inputs and, once the source has run, its outputs. Probes are kept in an `.npz` file."""
 
+import hashlib
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -34,6 +35,14 @@ class Probe:
     @property
     def size(self) -> int:
         return sum(value.size for value in self.inputs.values())
+
+
+def feed_digest(feed: Arrays) -> str:
+    digest = hashlib.sha256()
+    for value in feed.values():
+        digest.update(repr(value.tolist() if value.dtype == object else value.shape).encode())
+        digest.update(b"" if value.dtype == object else value.tobytes())
+    return digest.hexdigest()
 
 
 def write_probes(path: Path, probes: Iterable[Probe]) -> Counter[str]:

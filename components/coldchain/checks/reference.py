@@ -1,6 +1,5 @@
 """Running the source on every probe, to have the outputs that each variant must match."""
 
-import hashlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +11,7 @@ import numpy as np
 
 from coldchain.arrays import Arrays, is_float
 from coldchain.checks.differences import widened
-from coldchain.checks.probes import Origin, Probe
+from coldchain.checks.probes import Origin, Probe, feed_digest
 from coldchain.checks.recording import record
 from coldchain.checks.samples import conform, read_samples
 from coldchain.checks.sessions import loop_guard
@@ -111,7 +110,7 @@ class _Asking:
             yield probe
 
     def _made_up(self) -> Iterator[Probe]:
-        asked: set[bytes] = set()
+        asked: set[str] = set()
         for number in range(len(self.inventor.batches)):
             hopeless = self.dropped == number == 2
             probe = None if hopeless else self._first_accepted(self.inventor.forms(number))
@@ -119,7 +118,7 @@ class _Asking:
                 self.dropped = len(self.inventor.batches) if hopeless else self.dropped + 1
                 if hopeless:
                     return
-            elif (key := _key(probe.inputs)) not in asked:
+            elif (key := feed_digest(probe.inputs)) not in asked:
                 asked.add(key)
                 self.inventor.accepted()
                 yield probe
@@ -149,12 +148,3 @@ def _undefined(outputs: Arrays) -> bool:
     """NaN throughout an example's result is how a model rejects it. Runtimes differ in what they make of that."""
     spread = (np.isnan(widened(value)) for value in outputs.values() if is_float(value) and value.size)
     return any((nan.reshape(len(nan), -1).all(1).any() if nan.ndim > 1 else nan.all()) for nan in spread)
-
-
-def _key(feed: Arrays) -> bytes:
-    digest = hashlib.sha256()
-    for value in feed.values():
-        digest.update(
-            repr(value.tolist()).encode() if value.dtype == object else repr(value.shape).encode() + value.tobytes()
-        )
-    return digest.digest()

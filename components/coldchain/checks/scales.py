@@ -32,7 +32,7 @@ class Profile:
 
     @classmethod
     def of(cls, sizes: Array) -> Self:
-        columns = {axis: sizes.max(others, initial=0).astype(np.float32) for axis, others in _axes(sizes).items()}
+        columns = {axis: sizes.max(others, initial=0) for axis, others in _axes(sizes).items()}
         return cls(float(sizes.max(initial=0)), columns)
 
 
@@ -49,7 +49,7 @@ class Measured:
     @classmethod
     def of(cls, value: Array, nudged: Array | None, *, real: bool) -> Self:
         """`nudged` is the source's result for inputs that differ by a rounding."""
-        sizes = np.minimum(magnitudes(value), np.finfo(np.float32).max)
+        sizes = np.minimum(magnitudes(value), 1e300)
         counts = {axis: np.count_nonzero(sizes, others).astype(np.int32) for axis, others in _axes(sizes).items()}
         noise = None
         if nudged is not None and nudged.shape == value.shape:
@@ -93,8 +93,8 @@ def _small_columns(measured: Sequence[Measured]) -> dict[int, tuple[Array, Array
     for axis in shown[0].values.columns:
         if len({item.shape[axis] for item in measured}) == 1:
             steady = np.sum([item.counts[axis] for item in shown], 0) >= _FEWEST_VALUES
-            value = np.max([item.values.columns[axis] for item in shown], 0).astype(float)
-            share = np.max([item.values.columns[axis].astype(float) / item.values.top for item in shown], 0)
+            value = np.max([item.values.columns[axis] for item in shown], 0)
+            share = np.max([item.values.columns[axis] / item.values.top for item in shown], 0)
             value, share = (np.where(steady, bound * _COLUMN_MARGIN, np.inf) for bound in (value, share))
             if min(share.min(), value.min() / max(item.values.top for item in shown)) < 0.5:
                 found[axis] = value, share

@@ -83,8 +83,9 @@ class Tally:
         if (unequal := np.isinf(apart) & ~tied).any():
             at = tuple(int(index) for index in np.argwhere(unequal)[0])
             kind = "are NaN or infinite in only one of the two" if is_float(expected) else "differ"
-            shown = [f"{np.asarray(value[at]).item()!r:.60}" for value in (found, expected)]
-            fault = f"{unequal.sum()} of {unequal.size} values {kind}; at {list(at)} it has {shown[0]}, not {shown[1]}"
+            fault = f"{unequal.sum()} of {unequal.size} values {kind}, the first at {list(at)}"
+            if probe.origin != "sample":  # a reason can end up in a manifest, and a sample's values may not
+                fault += f": it has {found.item(at)!r:.60}, not {expected.item(at)!r:.60}"
             self.fail(number, probe, fault)
         elif (wrong & ~tied).any():
             self.fail(number, probe)

@@ -27,6 +27,8 @@ class Function(Options):
     @model_validator(mode="before")
     @classmethod
     def _from_text(cls, value: Any) -> Any:
+        if isinstance(value, dict) and not value.get("file") and value.get("name") != YOLO:
+            raise ValueError(f"a function needs a file, unless it is {YOLO}")
         if not isinstance(value, str):
             return value
         file, _, name = value.strip().rpartition(":")

@@ -1,5 +1,6 @@
 """What a graph tells of the values that an input takes, by the ops that read it."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -56,7 +57,9 @@ def draws_random_numbers(graph: Graph) -> bool:
 
 
 def _computed_from(place: Place, node: Node, index: int) -> list[int]:
-    return [] if node.op in ("Shape", "Size") or node.functions() else list(range(len(node.outputs())))
+    """A count of what passes a test is no larger than the tensor that was tested, so flags end the search."""
+    outputs = [] if node.op in ("Shape", "Size") or "Suppression" in node.op or node.functions() else node.outputs()
+    return [port for port, (_, dtype) in enumerate(outputs) if not dtype.is_bool]
 
 
 class Hints:
@@ -77,7 +80,9 @@ class Hints:
         hint.may_be_rate = draws_random_numbers(self._flow.graph)
         if hint.rank is None and (self._flow.node(start).attr("dtype").is_bool or _SETTING.search(tensor)):
             hint.rank = 0  # TF1 code seldom gives such a placeholder a shape
-        hint.sets_size = len(self._flow.node(start).attr("shape") or ()) < 2 and any(
+        shape = self._flow.node(start).attr("shape")
+        small = hint.rows is None and (len(shape or ()) < 2 or math.prod(size or 9 for size in shape) <= 8)
+        hint.sets_size = small and any(
             index == (1 if node.op.startswith("Resize") else _SIZE_ARGUMENTS.get(node.op))
             for _, node, index in self._reads(start, _computed_from)
         )

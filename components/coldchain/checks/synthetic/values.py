@@ -50,7 +50,10 @@ class Draw:
             return np.ones(shape) if whole or count == 1 else self.random.uniform(0.1, 0.9, shape)
         if hint.rows and (whole or "Cast" in hint.readers):
             return self._ids(min(hint.rows, np.iinfo(dtype).max + 1) if whole else hint.rows, shape)
-        if self.daring is Daring.FULL and count <= 4 * max(shape[:1], default=1) and _SIZE_NAME.search(name):
+        if hint.sets_size:  # these multiply, so a few large ones would fill the memory
+            most = 64 if count <= 2 and _SIZE_NAME.search(name) else 3 if not whole or count > 5 else 9
+            return self.random.integers(1, most, shape) if whole else self.random.uniform(0.3, most, shape)
+        if self.daring is Daring.FULL and max(shape[-1:], default=1) <= 2 and _SIZE_NAME.search(name):
             return self.random.integers(24, 120 if dtype.endswith("int8") else 640, shape)
         if whole:
             return self._integers(dtype, shape, hint)
@@ -58,8 +61,6 @@ class Draw:
             return self._floats(shape) + 1j * self._floats(shape)
         if hint.may_be_rate and not shape and self.daring is Daring.FULL:
             return np.asarray((1.0, 0.0, 0.5)[self.number % 3])
-        if hint.sets_size and self.daring is Daring.FULL:  # at 255, a zoom factor would fill the memory
-            return self.random.uniform(0.3, 3, shape)
         if self.daring is Daring.POSITIVE or (count == 1 and re.search(r"(?i)thresh|iou", name)):
             return self.random.uniform(0.05, 0.7, shape)
         if not shape and self.number in (1, 2):  # a lone number is often a rate or a switch
