@@ -101,6 +101,14 @@ def test_a_tie_may_be_broken_either_way(decide):
     assert compared(right, y(lambda x: decide(x * [2, 1, 1])), samples, x=[None, 3]).verdict == "fail"
 
 
+def test_a_large_count_may_be_off_by_a_rounding_and_no_more():
+    def cents(factor):
+        return y(lambda x: tf.cast((tf.sigmoid(x) + 1.1) * factor, "int32"))
+
+    assert compared(cents(1e5), cents(1.00001e5), x=ROWS).verdict != "fail"
+    assert compared(cents(1e5), cents(1.01e5), x=ROWS).verdict == "fail"
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [

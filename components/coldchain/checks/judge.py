@@ -113,9 +113,8 @@ def _in_one_order(number: int, probe: Probe, results: Arrays, tallies: dict[str,
     paired = np.flatnonzero(partners >= 0)
     scales = probe.scales | {name: np.asarray(probe.scales[name].max()) for name in along if name in probe.scales}
     ties = {name: mask for name, mask in probe.ties.items() if name not in along}
-    return replace(probe, outputs=taken(probe.outputs, paired), scales=scales, ties=ties), taken(
-        results, partners[paired]
-    )
+    probe = replace(probe, outputs=taken(probe.outputs, paired), scales=scales, ties=ties)
+    return probe, taken(results, partners[paired])
 
 
 def _one_class_is_enough(outputs: dict[str, OutputCheck]) -> dict[str, OutputCheck]:

@@ -30,7 +30,7 @@ class Probe:
     """What each output's error is a share of. Infinite where the source disagrees with itself."""
     tolerances: Arrays = field(default_factory=dict)
     ties: Arrays = field(default_factory=dict)
-    """The elements of an output that depend on how a tie between the source's scores is broken."""
+    """How far each element of an output may move with how a tie between the source's scores is broken."""
 
     @property
     def size(self) -> int:

@@ -42,16 +42,19 @@ class Tally:
     def add(self, number: int, probe: Probe, expected: Array, found: Array) -> None:
         self.tolerance = float(probe.tolerances.get(self.name, self.tolerance))
         scale = probe.scales.get(self.name, np.asarray((largest(expected) if is_float(expected) else 0) or 1.0))
-        tied = probe.ties.get(self.name, np.asarray(False))
+        reach = probe.ties.get(self.name, np.zeros(()))
         random = bool(np.isinf(scale).all())
         self.doubt = _RANDOM if random else self.doubt
-        self.tied |= bool(tied.any())
+        self.tied |= bool(reach.any())
         # A random result may have any length, except along the axes that the contract fixes.
         fits = _fits(found, self.spec, expected.ndim) if random else expected.shape == found.shape
         if expected.dtype != found.dtype or not fits:
             self.fail(number, probe, f"it is {describe(found)}, not {describe(expected)}")
         elif expected.size and not random:
-            self._compare(number, probe, expected, found, scale, np.broadcast_to(tied, expected.shape))
+            tied = np.broadcast_to(reach > 0, expected.shape)
+            if tied.any() and expected.dtype.kind in "iu":
+                tied = tied & (np.abs(widened(expected) - widened(found)) <= reach)
+            self._compare(number, probe, expected, found, scale, tied)
 
     def result(self) -> OutputCheck:
         verdict: Verdict = "fail"

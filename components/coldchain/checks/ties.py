@@ -72,7 +72,9 @@ def _ties(outputs: Arrays, runs: list[Arrays], tolerance: float) -> Arrays:
         if alike and name not in as_set:
             # Only what the noise changes is tied. What merely differs from the source is wrong.
             tied = np.any([beyond(alike[0], value, _JUMP * tolerance) for value in alike], 0)
-            ties |= {name: np.asarray(tied)} if tied.any() else {}
+            # A large count that is one off at a rounding may not be just anything.
+            reach = 2 * np.ptp(np.array(alike, float), 0) if expected.dtype.kind in "iu" else np.inf
+            ties |= {name: np.where(tied, reach, 0).astype(np.float32)} if tied.any() else {}
     return ties
 
 
