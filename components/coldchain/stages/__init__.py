@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from coldchain.job import Machine, Work
+from coldchain.targets import require_usable
 from coldchain.targets.worker import shared_worker
 
 BUILD_STAGES = ("freeze", "convert", "check")
@@ -13,6 +14,7 @@ BUILD_STAGES = ("freeze", "convert", "check")
 
 def run_stages(folder: str, stages: Sequence[str], machine: dict[str, Any]) -> None:
     """Run some of `BUILD_STAGES` in this process. The arguments are plain JSON, so that a child can be given them."""
+    require_usable(Work(Path(folder)).job().recipe)
     with shared_worker():
         for stage in stages:
             getattr(importlib.import_module(f"{__name__}.{stage}"), stage)(Work(Path(folder)), Machine(**machine))

@@ -20,7 +20,7 @@ from coldchain.targets.refusals import LacksOps
 from coldchain.targets.tfjs.packages import tfjs_packages
 from coldchain.targets.worker import shared_worker
 from coldchain_registry.bundle import Manifest, Variant
-from coldchain_registry.errors import ColdchainError, MissingExtra, Refused, UsageError
+from coldchain_registry.errors import ColdchainError, MissingExtra, Refused
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,6 @@ log = logging.getLogger(__name__)
 def convert(work: Work, machine: Machine) -> None:
     job = work.job()
     recipe = job.recipe
-    _require_usable(recipe, machine)
     if not recipe.targets:
         return
     graph, manifest = read_frozen(work.bundle), Manifest.read(work.bundle)
@@ -64,15 +63,6 @@ def write_variant(graph: Graph, name: str, bundle: Path, recipe: Recipe, machine
     (bundle / name).mkdir(exist_ok=True)
     notes = target.write(graph, bundle / file, recipe, machine)
     return Variant(target=name, file=file, size_bytes=_size(bundle / name), notes=notes)
-
-
-def _require_usable(recipe: Recipe, machine: Machine) -> None:
-    for name in recipe.wanted_targets():
-        if name in recipe.targets and (reason := missing(name)):
-            raise MissingExtra(reason)
-    for precision in recipe.precisions:
-        if not any(precision in find_quantizing(name).PRECISIONS for name in recipe.wanted_targets()):
-            raise UsageError(f"None of the targets comes in {precision}. Add --target onnx or --target litert.")
 
 
 def _full_precision(graph: Graph, name: str, work: Work, recipe: Recipe, machine: Machine) -> Variant:

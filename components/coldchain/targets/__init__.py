@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Protocol, cast
 from coldchain.arrays import Runner
 from coldchain.targets.requirements import missing
 from coldchain_registry.bundle import Contract
+from coldchain_registry.errors import MissingExtra, UsageError
 
 if TYPE_CHECKING:
     from coldchain.graph.model import Graph
     from coldchain.job import Machine
     from coldchain.recipe import Recipe
 
-__all__ = ["Quantizing", "Target", "find_quantizing", "find_target", "missing"]
+__all__ = ["Quantizing", "Target", "find_quantizing", "find_target", "missing", "require_usable"]
 
 
 class Target(Protocol):
@@ -50,3 +51,13 @@ def find_target(name: str) -> Target:
 
 def find_quantizing(name: str) -> Quantizing:
     return cast(Quantizing, find_target(name))
+
+
+def require_usable(recipe: "Recipe") -> None:
+    """Refuse, before any slow work, a recipe whose targets are not installed or come in none of its precisions."""
+    for name in recipe.wanted_targets():
+        if name in recipe.targets and (reason := missing(name)):
+            raise MissingExtra(reason)
+    for precision in recipe.precisions:
+        if not any(precision in find_quantizing(name).PRECISIONS for name in recipe.wanted_targets()):
+            raise UsageError(f"None of the targets comes in {precision}. Add --target onnx or --target litert.")

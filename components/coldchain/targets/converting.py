@@ -13,6 +13,8 @@ from coldchain.targets.refusals import require_ops
 from coldchain.targets.worker import in_worker
 from coldchain_registry.errors import Refused
 
+_MOST_TRIES = 5
+
 
 def run_converter(
     converter: Callable[..., Any],
@@ -31,15 +33,12 @@ def run_converter(
     with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
         lowered = Path(scratch, "lowered.pb")
         arguments = (str(lowered), graph.contract.model_dump(), str(file.absolute()), *options)
-        untried = set(FORMULAS)
-        while True:
+        for _ in range(_MOST_TRIES):
             lowered.write_bytes(to_graph_def(graph).SerializeToString(deterministic=True))
             if not (failure := in_worker(converter, *arguments, what=f"{runtime}'s converter", machine=machine)):
                 return
-            blamed = untried.intersection(failure["lacking"])
-            if not formulas_for(*blamed)(graph):
+            if not formulas_for(*FORMULAS.keys() & failure["lacking"])(graph):
                 break
-            untried -= blamed
             graph.prune()
     require_ops(graph, runtime, failure["lacking"], advice)
     raise Refused(f"{runtime} cannot take it: {failure['message']}")

@@ -10,6 +10,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from coldchain.checks.probes import read_probes
 from coldchain.targets.failure import Failure, failure
 from coldchain_registry.bundle import Contract
+from coldchain_registry.errors import MissingExtra
 
 _BLAMED = re.compile(r"'tf\.(\w+)' op|\bFlex([A-Z]\w+)")
 
@@ -34,8 +35,16 @@ def convert_graph(
                 probe.inputs for probe in read_probes(Path(calibration), contract)
             )
         Path(file).write_bytes(converter.convert())
-        Interpreter(file)
+        interpreter = Interpreter(file)
+        if tf_ops:
+            interpreter.allocate_tensors()
+            interpreter.invoke()
     except Exception as error:  # the converter raises all kinds
+        if tf_ops and "Flex delegate" in str(error):
+            raise MissingExtra(
+                "The LiteRT file needs TensorFlow ops, and the installed ai-edge-litert has no Flex delegate to check "
+                "them with.\n  Install a build that has one, or cut those ops off with --input or --output."
+            ) from error
         return failure(error, (first or second for first, second in _BLAMED.findall(str(error))))
     return None
 

@@ -21,6 +21,7 @@ from coldchain.passes.lowering.suppression import padded_suppression, split_comb
 from coldchain.passes.lowering.unroll_loops import unroll_loops
 from coldchain.targets.converting import run_converter
 from coldchain.targets.litert.converter import convert_graph
+from coldchain.targets.refusals import LacksOps
 
 _FORMULAS = formulas_for("EnsureShape", "IsInf", "ReverseV2")
 
@@ -40,6 +41,12 @@ def write_litert(
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression)
     lower(graph, string_tables(scan_keys), unroll_loops, static_lists, dense_lists, _FORMULAS, known_channels)
     wrap_narrow_integers(graph)
-    options = (tf_ops, precision, calibration and str(calibration.absolute()))
-    run_converter(convert_graph, graph, file, *options, runtime="LiteRT", machine=machine)
+    options = (precision, calibration and str(calibration.absolute()))
+    try:
+        run_converter(convert_graph, graph, file, False, *options, runtime="LiteRT", machine=machine)
+    except LacksOps:
+        if not tf_ops:
+            raise
+        run_converter(convert_graph, graph, file, True, *options, runtime="LiteRT", machine=machine)
+        notes.append("It uses TensorFlow ops, so its runtime needs the Flex delegate.")
     return notes

@@ -1,6 +1,7 @@
 """The worker's side of writing ONNX: tf2onnx, then the contract's names, then a trial load."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ OPSET = 18
 ML_DOMAIN = "ai.onnx.ml"
 MARKER_OP = "PyFuncStateless"
 """Stands in a lowered graph for an ONNX op that TensorFlow has no word for. Its token names the op."""
+
+_BLAMED = re.compile(r"'tensor\(string\)' .* of operator \((\w+)\)")
 
 
 def convert_graph(graph_file: str, ends: dict[str, Any], file: str) -> Failure | None:
@@ -32,8 +35,13 @@ def convert_graph(graph_file: str, ends: dict[str, Any], file: str) -> Failure |
         onnx.save(model, file)
         del model
         open_onnx(Path(file), ends, threads=1)
+    except MemoryError:
+        raise
     except Exception as error:  # tf2onnx and ONNX Runtime raise all kinds
-        return failure(error)
+        blamed = _BLAMED.findall(str(error))
+        return failure(
+            RuntimeError(str(error).replace(file, Path(file).name)), [*blamed, *(f"{op}V2" for op in blamed)]
+        )
     return None
 
 

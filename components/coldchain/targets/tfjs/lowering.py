@@ -5,7 +5,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from coldchain.graph.model import Graph
+from coldchain.graph.model import Body, Graph
+from coldchain.graph.node import Node
 from coldchain.graph.shapes import Shapes
 from coldchain.passes.lowering.channels_last import channels_last
 from coldchain.passes.lowering.convolutions import split_groups
@@ -18,7 +19,7 @@ from coldchain.passes.lowering.prepare import lower, prepare
 from coldchain.passes.lowering.static_lists import static_lists
 from coldchain.passes.lowering.string_tables import scan_keys, string_tables
 from coldchain.passes.lowering.suppression import split_combined_suppression, unpadded_suppression
-from coldchain.targets.refusals import LacksOps, require_ops
+from coldchain.targets.refusals import LacksOps, refuse_nodes
 from coldchain.targets.tfjs.model_json import write_model
 
 # The TensorFlow ops that TF.js runs, less its lists, its random ops and those that it gets wrong.
@@ -41,6 +42,7 @@ OPS = frozenset(
     UpperBound Where While ZerosLike
     """.split()  # noqa: SIM905
 )
+_NOT_ON_TEXT = frozenset({"Add", "AddV2", "Gather", "GatherV2", "Select", "SelectV2", "Transpose"})
 MAX_TENSOR_BYTES = 2 << 30
 _FORMULAS = formulas_for(*(FORMULAS.keys() - OPS), "Mean")
 
@@ -51,7 +53,8 @@ def write_tfjs(graph: Graph, file: Path, *, halve_weights: bool = False) -> list
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, unpadded_suppression, split_groups)
     lower(graph, string_tables(scan_keys), static_lists, dense_lists, _FORMULAS)
     _require_room(graph)
-    require_ops(graph, "TF.js", graph.op_counts().keys() - OPS)
+    lacking = [node for body in graph.bodies() for node in body if not _runs(body, node)]
+    refuse_nodes(graph, "TF.js", lacking)
     types = {dtype for node in graph.nodes() for _, dtype in node.outputs()}
     if others := sorted(dtype.name for dtype in types if dtype.is_integer and dtype != tf.int32):
         notes.append(
@@ -60,6 +63,11 @@ def write_tfjs(graph: Graph, file: Path, *, halve_weights: bool = False) -> list
     wrap_narrow_integers(graph)
     write_model(graph, file, halve_weights=halve_weights)
     return notes
+
+
+def _runs(body: Body, node: Node) -> bool:
+    on_text = any(body.dtype(tensor) == tf.string for tensor in node.inputs)
+    return node.op in OPS and not (on_text and node.op in _NOT_ON_TEXT)
 
 
 def _require_room(graph: Graph) -> None:
