@@ -137,7 +137,9 @@ def _add_noise(body: Body, node: Node, index: int, tolerance: float, *, ranks: b
         draw = tf.raw_ops.RandomUniform(shape=tf.shape(values), dtype=values.dtype, seed=1, seed2=seed)
         moved = values + (draw - 0.5) * tolerance * size
         # Whole numbers that are compared or cast are ids and counts, which no runtime rounds.
-        return [moved if ranks else tf.where(values == tf.floor(values), values, moved)]
+        whole = values == tf.floor(values)
+        whole = whole if node.op.startswith(("Greater", "Less")) else tf.reduce_all(whole)
+        return [moved if ranks else tf.where(whole, values, moved)]
 
     before = set(body.nodes)
     call = body.add("NoOp", f"{node.name}/tie", [scores])
