@@ -28,6 +28,7 @@ from coldchain_registry.bundle import Checks, VariantCheck
 from coldchain_registry.digests import file_digest, folder_digests
 from coldchain_registry.keys import SigningKey
 from coldchain_registry.model_uri import ModelUri
+from coldchain_registry.timeouts import transferring
 from tests.integration.stack import Stack
 from tests.registry.bundles import write_bundle
 
@@ -44,7 +45,8 @@ def register(name: str, megabytes: int) -> None:
     tracking = Services().tracking
     run = tracking.client.create_run(tracking.experiment("benchmark")).info
     write_noise(Path("weights"), megabytes)
-    tracking.client.log_artifact(run.run_id, "weights", "model")
+    with transferring():
+        tracking.client.log_artifact(run.run_id, "weights", "model")
     tracking.client.create_registered_model(name)
     tracking.client.create_model_version(name, f"{run.artifact_uri}/model", run.run_id)
 
@@ -74,7 +76,7 @@ def download_and_hash(name: str, _: int) -> None:
     client = boto3.client("s3")
     for item in client.list_objects_v2(Bucket="coldchain", Prefix=f"{name}/")["Contents"]:
         hashlib.file_digest(client.get_object(Bucket="coldchain", Key=item["Key"])["Body"], "sha256")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, transferring():
         folder_digests(Path(mlflow.artifacts.download_artifacts(f"models:/{name}/1", dst_path=folder)))
 
 
@@ -129,7 +131,7 @@ def main() -> None:
     stack: Any = Stack()
     try:
         stack.start_storage()
-        os.environ.update(stack.client_environment())
+        os.environ.update(stack.client_environment(), MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true")
         os.environ["COLDCHAIN_SIGNING_KEY_PEM"] = SigningKey.generate().private_pem.decode()
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             large_files()

@@ -30,7 +30,7 @@ def main() -> None:
         stack.recipes.write_text('[models.tiny.policy.aliases.production]\nfollow = "champion"')
         stack.start_storage()
         stack.start_airflow()
-        os.environ.update(stack.client_environment())
+        os.environ.update(stack.client_environment(), MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true")
         services, numbers = Services(), range(1, ROUNDS + 1)
         for seed in numbers:
             register(services, tiny_keras(seed))

@@ -15,16 +15,10 @@ from mlflow.exceptions import MlflowException
 
 from coldchain_registry.bundle import Dataset, TrainingRun
 from coldchain_registry.errors import Unavailable, UsageError
+from coldchain_registry.timeouts import fail_fast, transferring
 
 EXPORT_EXPERIMENT = "coldchain-exports"
 
-# With its defaults, MLflow takes four minutes to notice that the server is down.
-_PATIENCE = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "12",
-    "PGCONNECT_TIMEOUT": "12",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-}
 _DATABASES = ("postgresql", "mysql", "mssql", "sqlite")
 _CALLER_FAULTS = ("INVALID_PARAMETER_VALUE", "PERMISSION_DENIED", "UNAUTHENTICATED", "RESOURCE_DOES_NOT_EXIST")
 
@@ -37,8 +31,8 @@ class Runs:
     """One MLflow. `artifact_root` is where our own experiments keep files when no server decides that."""
 
     def __init__(self, uri: str, artifact_root: Path | None = None) -> None:
-        for name, value in _PATIENCE.items():
-            os.environ.setdefault(name, value)
+        fail_fast()
+        os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
         self.uri = uri
         self.shown_uri = re.sub(r"//[^/]*@", "//", uri)
         self.artifact_root = artifact_root
@@ -113,7 +107,7 @@ class Runs:
         mlflow.set_tracking_uri(self.uri)
         os.environ.update(wanted)
         try:
-            with self.translated():
+            with self.translated(), transferring():
                 yield
         finally:
             mlflow.set_tracking_uri(uri_before)  # type: ignore[arg-type]
@@ -130,6 +124,7 @@ class Runs:
             run = self.client.create_run(experiment, tags=dict(tags), run_name=title).info
             self.client.log_artifact(run.run_id, str(report))
             for path, folder in copies.items():
-                self.client.log_artifacts(run.run_id, str(folder), path)
+                with transferring():
+                    self.client.log_artifacts(run.run_id, str(folder), path)
             self.client.set_terminated(run.run_id)
         return run.run_id, run.artifact_uri

@@ -15,6 +15,7 @@ from coldchain_registry.errors import Refused, UsageError, suggestion
 from coldchain_registry.model_uri import ModelUri
 from coldchain_registry.runs import Runs, is_missing
 from coldchain_registry.signing import MLFLOW_DOWNLOAD_NOTE
+from coldchain_registry.timeouts import transferring
 
 PAGE_SIZE = 1000
 _MODEL_DESCRIPTION = (
@@ -105,9 +106,10 @@ class Tracking(Runs):
         with self.translated():
             try:
                 location = self.client.get_model_version_download_uri(version.name, str(version.number))
-                copy = mlflow.artifacts.download_artifacts(
-                    location, dst_path=str(folder), tracking_uri=self.uri, registry_uri=self.uri
-                )
+                with transferring():
+                    copy = mlflow.artifacts.download_artifacts(
+                        location, dst_path=str(folder), tracking_uri=self.uri, registry_uri=self.uri
+                    )
             except MlflowException as error:
                 if is_missing(error) or "No such file" in error.message or "RESOURCE_DOES_NOT" in error.message:
                     raise Refused(empty) from error
