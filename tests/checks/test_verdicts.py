@@ -132,7 +132,7 @@ def test_a_model_that_is_random_at_some_rates_is_still_judged_at_the_others():
         return lambda x, keep: {"y": x * factor * tf.floor(keep + tf.random.uniform(tf.shape(x)))}
 
     assert compared(dropping(1), dropping(1), x=ROWS, keep=[]).verdict == "inconclusive"
-    assert compared(dropping(1), dropping(1.01), x=ROWS, keep=[]).verdict == "fail"
+    assert compared(dropping(1), dropping(1.01), x=ROWS, keep=None).verdict == "fail"
     assert frozen(dropping(1), {"pins": "keep=1"}, x=ROWS, keep=[]).checks.verdict == "pass"
 
 

@@ -22,7 +22,7 @@ _MOVE_ANY = frozenset({"ConcatV2", "Pack", "Select", "SelectV2", "Split", "Spars
 _KEEP_SHAPE = frozenset({"Cast", "Mul", "Sub", "Add", "AddV2", "RealDiv", "StopGradient", "EnsureShape"})
 _KERNEL_AXES = {"MatMul": 2, "BatchMatMulV2": 2, "Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}
 _SIZE_ARGUMENTS = {"Fill": 0, "Range": 1, "Tile": 1, "BroadcastTo": 1, "Pad": 1, "PadV2": 1, "RandomUniform": 0}
-_SETTING = re.compile(r"(?i)keep|dropout|rate|phase|training|thresh")
+_SETTING = re.compile(r"(?i)keep|dropout|(?<![a-z])rate|phase|is_training|thresh")
 _EXAMPLE_OPS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 
 
@@ -78,7 +78,7 @@ class Hints:
     def of_input(self, tensor: str) -> Hint:
         hint = self._at(start := Place("", Tensor.parse(tensor)))
         hint.may_be_rate = draws_random_numbers(self._flow.graph)
-        if hint.rank is None and (self._flow.node(start).attr("dtype").is_bool or _SETTING.search(tensor)):
+        if _SETTING.search(tensor) or (hint.rank is None and self._flow.node(start).attr("dtype").is_bool):
             hint.rank = 0  # TF1 code seldom gives such a placeholder a shape
         shape = self._flow.node(start).attr("shape")
         small = hint.rows is None and (len(shape or ()) < 2 or math.prod(size or 9 for size in shape) <= 8)
