@@ -53,7 +53,7 @@ def _gates(settings: Settings, name: str, alias: str) -> AliasPolicy:
         if source != name and alias in settings.watch(name).policy.aliases:
             raise UsageError(f"The gates of {name} belong to its source. Move them to [models.{source}.policy].")
         tables = [f"{model}@{other}" for model, recipe in settings.models.items() for other in recipe.policy.aliases]
-        if tables:
+        if tables and all(gates.requires_alias != alias for gates in policy.aliases.values()):
             wanted = f"{source}@{alias}"
             log.warning(
                 "No recipe has gates for %s, so only the default ones run.%s", wanted, suggestion(wanted, tables, 1)
