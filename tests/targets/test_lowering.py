@@ -133,6 +133,7 @@ def suppression():
         random = np.random.default_rng(count)
         centres, sizes = random.uniform(0, 1, (count, 2)), random.uniform(0.1, 0.5, (count, 2))
         boxes = np.float32(np.hstack([centres - sizes, centres + sizes]))
+        boxes[::3, 2] = boxes[::3, 0]  # no area, as after clipping to the image
         return {"boxes": boxes, "scores": np.float32(random.uniform(0, best, count))}
 
     return case(build, feed(20, 1), feed(7, 1), feed(5, 0.1))

@@ -41,7 +41,12 @@ def dense_lists(graph: Graph) -> bool:
         ]
         if not ready:
             break
-        _convert(flow, *ready[0], shapes)
+        # Every operand's shape is read before the first edit, since a half-converted graph is not a valid one.
+        for scope, node in (member for family, _ in ready for member in family):
+            shapes(scope)[node.output]
+        for family, item in ready:
+            _convert(flow, family, item, shapes)
+        update_types(graph)
         graph.prune()
         changed = True
     return changed
@@ -92,17 +97,13 @@ def _item_shape(flow: Flow, family: Family, shapes: Callable[[str], Shapes]) -> 
 
 
 def _convert(flow: Flow, family: Family, item: tuple[int | None, ...], shapes: Callable[[str], Shapes]) -> None:
-    # Every operand's shape is read before the first edit, since a half-converted graph is not a valid one.
-    for scope, node in family:
-        shapes(scope)[node.output]
     dtype = next(node.attr("element_dtype") for _, node in family if node.op in _MAKERS)
     for scope, node in family:
         body = flow.bodies[scope]
         code = partial(_dense, node, item)
         typed = {} if node.op in _MAKERS else {0: tf.TensorSpec((None,) * (len(item) + 1), dtype)}
         (result,) = build(flow.graph, body, node.name, code, node.inputs, shapes(scope), typed)
-        node.become("Identity", [result], T=tf.variant)
-    update_types(flow.graph)
+        node.become("Identity", [result], T=body.dtype(result))
 
 
 def _dense(node: Node, item: tuple[int | None, ...], first: Any, *rest: Any) -> Any:

@@ -41,42 +41,51 @@ def infer_signatures(graph: Graph) -> bool:
 
 
 def _infer(graph: Graph, body: Body) -> None:
-    for node in body.in_order():
+    shapes = _shapes(graph, body)
+    for node in (node for node in body.in_order() if node.functions()):
+        declared = node.attr("output_shapes")
         if node.op in WHILE_OPS:
-            shapes = Shapes(graph, body)
             _declare_results(node, _loop_shapes(graph, node, [shapes[tensor] for tensor in node.inputs]))
         elif node.op in IF_OPS | CASE_OPS:
-            shapes = Shapes(graph, body)
             given = [shapes[tensor] for tensor in node.inputs[1:]]
             first, *others = (_results(graph, graph.functions[name], given) for name in branches(node))
             for other in others:
                 first = list(map(common_shape, first, other))
             _declare_results(node, first)
+        if node.attr("output_shapes") != declared:
+            shapes = _shapes(graph, body)
+
+
+def _shapes(graph: Graph, body: Body) -> Shapes:
+    """A loop or branch declares its results' shapes, so inference can do without its functions, and is much faster."""
+    return Shapes(Graph(body, producer=graph.producer))
 
 
 def _loop_shapes(graph: Graph, node: Node, given: list[Shape]) -> list[Shape]:
     """Start from the shapes of the first turn, and loosen them until a turn keeps them."""
     step = graph.functions[node.attr("body")]
     declared = _declared(step)
-    while True:
-        given = list(map(_both, given, declared))
-        trial = Graph(
-            step.copy(), {name: body.copy() for name, body in graph.functions.items()}, producer=graph.producer
-        )
+    given = list(map(_both, given, declared))
+    while given != declared:  # what is declared is already known to hold
+        trial = Graph(step, graph.functions, producer=graph.producer).copy()
         looser = list(map(_both, map(common_shape, given, _results(trial, trial.main, given)), declared))
         if looser == given:
             break
         given = looser
     for name in node.functions():
-        _results(graph, graph.functions[name], given)
+        _enter(graph, graph.functions[name], given)
     return given
 
 
-def _results(graph: Graph, function: Body, given: list[Shape]) -> list[Shape]:
+def _enter(graph: Graph, function: Body, given: list[Shape]) -> None:
     for name, shape, declared in zip(function.inputs, given, _declared(function), strict=True):
         function.nodes[name].set(shape=tf.TensorShape(_both(shape, declared)))
     _infer(graph, function)
-    shapes = Shapes(graph, function)
+
+
+def _results(graph: Graph, function: Body, given: list[Shape]) -> list[Shape]:
+    _enter(graph, function, given)
+    shapes = _shapes(graph, function)
     return [shapes[Tensor(name)] for name in function.outputs]
 
 

@@ -38,7 +38,7 @@ def _suppress(padded: bool, node: Node, boxes: Any, scores: Any, count: Any, *li
         return None
     overlap = limits[0] if limits else tf.constant(node.attr("iou_threshold"))
     operands = {
-        "boxes": tf.pad(boxes, [[0, 1], [0, 0]]),
+        "boxes": tf.pad(_with_areas(boxes) if padded else boxes, [[0, 1], [0, 0]]),
         "scores": tf.concat([scores, [_LOWEST]], 0),
         "max_output_size": count,
         "iou_threshold": tf.minimum(overlap * (1 + 2.0**-23) + 1e-30, 1.0),
@@ -52,10 +52,17 @@ def _suppress(padded: bool, node: Node, boxes: Any, scores: Any, count: Any, *li
         *chosen, valid = tf.raw_ops.NonMaxSuppressionV4(**operands)
     valid = valid if padded else tf.size(chosen[0])
     if padded and not node.attr("pad_to_max_output_size"):
-        chosen = [tf.slice(values, [0], [valid]) for values in chosen]
+        chosen = [tf.gather(values, tf.range(valid)) for values in chosen]  # Python cannot read an empty Slice
     elif not padded and node.attr("pad_to_max_output_size"):
         chosen = [tf.concat([values, tf.zeros([count], values.dtype)], 0)[:count] for values in chosen]
     return [*chosen, valid][: len(node.outputs())]
+
+
+def _with_areas(boxes: Any) -> Any:
+    """LiteRT chooses a box of no area again and again. It overlaps nothing, like a square of its own far away."""
+    flat = tf.equal((boxes[:, 2:3] - boxes[:, :1]) * (boxes[:, 3:] - boxes[:, 1:2]), 0)
+    place = tf.cast(tf.range(tf.shape(boxes)[0]), tf.float32)[:, None]
+    return tf.where(flat, place * [-2.0, 0, -2, 0] + [-1e6, 0, 1 - 1e6, 1], boxes)
 
 
 def _combined(node: Node, boxes: Any, scores: Any, per_class: Any, total: Any, overlap: Any, least: Any) -> Any:
