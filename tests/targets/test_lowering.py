@@ -113,6 +113,32 @@ def tf1_flow():
     return case(_flow, *batches(3), functional=False)
 
 
+def keypoints():
+    """As in DELF: a TF1 loop over scales convolves the image and gathers what passes a threshold, which may be nothing."""
+
+    def build(image, scales, most, threshold):
+        def step(index, found):
+            size = tf.cast(tf.cast(tf.shape(image)[:2], tf.float32) * scales[index], tf.int32)
+            scores = tf.nn.conv2d(v1.image.resize_bilinear(image[None], size), normal(2, 2, 3, 1), 1, "SAME")
+            scores = tf.reshape(scores, [-1])
+            return index + 1, tf.concat([found, tf.gather(scores, tf.where(scores > threshold)[:, 0])], 0)
+
+        shapes = (tf.TensorShape([]), tf.TensorShape([None]))
+        _, found = v1.while_loop(lambda index, _: index < tf.size(scales), step, (0, tf.zeros([0])), shapes)
+        return tf.math.top_k(found, tf.minimum(most, tf.size(found))).values
+
+    feeds = [
+        {
+            "image": normal(size, size + 1, 3),
+            "scales": np.float32(scales),
+            "most": np.int32(5),
+            "threshold": np.float32(least),
+        }
+        for size, scales, least in [(6, [0.5, 1], 0), (8, [1], 99)]
+    ]
+    return case(build, *feeds, functional=False)
+
+
 def suppression():
     def build(boxes, scores):
         classes = tf.stack([scores, scores * 0.77], 1)[None]
@@ -148,7 +174,7 @@ def odd_ends():
 
 
 built = cache(lambda group: group())
-GROUPS = [arithmetic, integers, indexing, images, any_image_size, tf2_flow, tf1_flow, suppression, odd_ends]
+GROUPS = [arithmetic, integers, indexing, images, any_image_size, tf2_flow, tf1_flow, keypoints, suppression, odd_ends]
 
 
 @pytest.mark.parametrize("target", TARGETS)
