@@ -114,7 +114,7 @@ def tf1_flow():
 
 
 def keypoints():
-    """As in DELF: a TF1 loop over scales convolves the image and gathers what passes a threshold, which may be nothing."""
+    """As in DELF: a TF1 loop over scales convolves the image and keeps what passes a threshold, if anything."""
 
     def build(image, scales, most, threshold):
         def step(index, found):

@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from coldchain_registry.pyfunc_loader import import_onnxruntime, import_openvino
 
 ROUNDS = 5
 TURN_SECONDS = 0.04
-_IMPORTS = {
+_IMPORTS: dict[str, Callable[[], object]] = {
     "onnx": import_onnxruntime,
     "openvino": import_openvino,
     "litert": lambda: importlib.import_module("ai_edge_litert.interpreter"),

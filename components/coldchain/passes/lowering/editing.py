@@ -134,7 +134,7 @@ def outline(graph: Graph, body: Body, arguments: Sequence[Iterable[Tensor]], res
     for node in function:
         copy_functions(graph, node, graph.functions)
     taken = Body(dict.fromkeys({tensor.node for tensor in given}, Node("", "")) | function.nodes)
-    stand_ins = {}
+    stand_ins: dict[Tensor, Tensor] = {}
     for tensors in aliases:
         node = taken.add("Placeholder", "argument", dtype=body.dtype(tensors[0]), shape=tf.TensorShape(None))
         function.nodes[node.name] = node

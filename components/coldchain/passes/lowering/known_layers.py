@@ -41,8 +41,8 @@ def rewrite_layer_norms(graph: Graph, normalize: Normalize) -> None:
             ops = {*_ARITHMETIC, *_ROOTS, "Mean", "Maximum"}
             region = _region(body, readers, x, ops, len(shape))
             if found := next(_layer_norms(graph, region, x, (1,) * (len(shape) - 2) + (-1, shape[-1])), None):
-                name, *parameters = found
-                _replace(graph, body, name, partial(normalize, *parameters), x, shapes)
+                name, gamma, beta, epsilon = found
+                _replace(graph, body, name, partial(normalize, gamma, beta, epsilon), x, shapes)
     graph.prune()
 
 
