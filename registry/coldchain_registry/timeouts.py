@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
-REQUEST_SECONDS = "11"
+REQUEST_SECONDS = "9"
 TRANSFER_SECONDS = "900"
 _lock = threading.Lock()
 _transfers = 0

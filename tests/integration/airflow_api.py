@@ -50,7 +50,7 @@ class Airflow:
     def requests(self):
         """The approvals that wait for an answer, by subject."""
         details = self.get(f"dags/{APPROVAL_DAG}/dagRuns/~/hitlDetails?response_received=false")["hitl_details"]
-        return {detail["subject"]: detail for detail in details}
+        return {detail["subject"]: detail for detail in details if detail["task_instance"]["state"] == "awaiting_input"}
 
     def answer(self, request, option):
         self.call("PATCH", f"{_path(request['task_instance'])}/-1/hitlDetails", chosen_options=[option])

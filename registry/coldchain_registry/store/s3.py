@@ -18,7 +18,7 @@ from coldchain_registry.store.base import CHUNK_BYTES, MissingObject, Store, Sto
 # A dead or silent server is reported within 30 seconds.
 _CLIENT = Config(
     connect_timeout=4,
-    read_timeout=12,
+    read_timeout=10,
     retries={"mode": "standard", "total_max_attempts": 2},
     request_checksum_calculation="when_required",  # servers differ on checksums, and we read every write back
 )
