@@ -138,3 +138,11 @@ def test_a_converter_that_crashes_or_hangs_is_reported(cli, monkeypatch, call, s
     assert (found, Path("bundle").exists()) == (status, False)
     assert cause in errors
     assert in_worker(abs, -1, what="The next call", machine=Machine()) == 1
+
+
+def test_load_refuses_an_integer_that_the_variant_would_cut_short():
+    freeze(save_tf2(lambda x: {"y": x + 1}, [tf.TensorSpec([None], tf.int64)]), "openvino")
+    model = coldchain.load("bundle", "openvino", allow_unsigned=True)
+    assert model([5])["y"].tolist() == [6]
+    with pytest.raises(coldchain.UsageError, match="24 bits"):
+        model([2**40])

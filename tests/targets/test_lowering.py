@@ -43,7 +43,18 @@ def arithmetic():
 def integers():
     def build(x):
         wrapped = tf.cast(tf.abs(x), tf.uint8) * 40
-        return [x // 4, x % -4, tf.reduce_mean(x, 1), tf.one_hot(x, 5), wrapped, tf.cast(x, tf.int64) + 1, x / 2]
+        large = x + 2**27  # float32 cannot tell these apart
+        exact = [large < 2**27 + 1, large >= 2**27, tf.abs(large), wrapped > 99]
+        return [
+            *exact,
+            x // 4,
+            x % -4,
+            tf.reduce_mean(x, 1),
+            tf.one_hot(x, 5),
+            wrapped,
+            tf.cast(x, tf.int64) + 1,
+            x / 2,
+        ]
 
     return case(build, {"x": np.int32([[-9, -4, 7]])}, {"x": np.int32([[-1, 0, 9], [8, 4, -5]])})
 

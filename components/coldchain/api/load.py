@@ -18,6 +18,8 @@ from coldchain.targets import find_target, missing
 from coldchain_registry.bundle import Bundle, TensorSpec
 from coldchain_registry.errors import MissingExtra, UsageError, suggestion
 
+_EXACT_INTEGER_BITS = {"openvino": 24, "tfjs": 31}
+
 
 class Model:
     """One variant of a bundle, ready to call: `model(image=pixels)["scores"]`."""
@@ -29,6 +31,7 @@ class Model:
             name: spec.model_copy(update={"shape": chosen.input_shapes.get(name, spec.shape)})
             for name, spec in bundle.contract.inputs.items()
         }
+        self._bits = _EXACT_INTEGER_BITS.get(chosen.target)
         self._stack = ExitStack()
         loading = find_target(chosen.target).load(bundle.folder / chosen.file, bundle.contract, machine, threads)
         self._run = self._stack.enter_context(loading)
@@ -43,7 +46,11 @@ class Model:
             named = dict.fromkeys(self._inputs, inputs)
         if named.keys() != self._inputs.keys():
             raise UsageError(f"The model takes {sorted(self._inputs)}, and was given {sorted(named)}.")
-        return self._run({name: _fitted(name, named[name], spec) for name, spec in self._inputs.items()})
+        feed = {name: _fitted(name, named[name], spec) for name, spec in self._inputs.items()}
+        for name, value in feed.items():
+            if self._bits and value.dtype.kind in "iu" and (np.abs(value.astype(float)) >= 2**self._bits).any():
+                raise UsageError(f'Input "{name}" needs over {self._bits} bits, at which {self.variant} is not exact.')
+        return self._run(feed)
 
     def close(self) -> None:
         """Free the runtime now, and not when the model is collected."""

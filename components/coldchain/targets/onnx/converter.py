@@ -15,6 +15,7 @@ ML_DOMAIN = "ai.onnx.ml"
 MARKER_OP = "PyFuncStateless"
 """Stands in a lowered graph for an ONNX op that TensorFlow has no word for. Its token names the op."""
 
+_COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 _BLAMED = re.compile(r"'tensor\(string\)' .* of operator \((\w+)\)")
 
 
@@ -64,6 +65,7 @@ def _converted(graph_file: Path, contract: Contract, *, careful: bool) -> Any:
 
     graph_def = tf.compat.v1.GraphDef.FromString(graph_file.read_bytes())
     _name_apart(graph_def)
+    handlers = {MARKER_OP: _marked_op, "SelectV2": _where} | dict.fromkeys(_COMPARISONS, _compare)
     with tf.Graph().as_default() as imported:
         tf.import_graph_def(graph_def, name="")
         del graph_def
@@ -73,7 +75,7 @@ def _converted(graph_file: Path, contract: Contract, *, careful: bool) -> Any:
             opset=OPSET,
             input_names=[spec.tensor for spec in contract.inputs.values()],
             output_names=[spec.tensor for spec in contract.outputs.values()],
-            custom_op_handlers={MARKER_OP: (_marked_op, []), "SelectV2": (_where, [])},
+            custom_op_handlers={op: (handler, []) for op, handler in handlers.items()},
         )
         model = optimizer.optimize_graph(graph, catch_errors=careful).make_model("", graph_name="model")
     for loop in (node for node in all_nodes(model.graph) if node.op_type == "Loop"):
@@ -111,6 +113,21 @@ def _marked_op(graph: Any, node: Any, name: str, arguments: Any) -> None:
     node.attr.clear()
     for key, value in wanted["attributes"].items():
         node.set_attr(key, value)
+
+
+def _compare(graph: Any, node: Any, name: str, arguments: Any) -> None:
+    """tf2onnx compares integers as floats, to which large neighbours are equal."""
+    from onnx import TensorProto
+
+    node.type = node.type.replace("Equal", "OrEqual")
+    if graph.get_dtype(node.input[0]) not in (
+        TensorProto.FLOAT,
+        TensorProto.DOUBLE,
+        TensorProto.INT32,
+        TensorProto.INT64,
+    ):
+        wide = [graph.make_node("Cast", [item], attr={"to": TensorProto.DOUBLE}).output[0] for item in node.input]
+        graph.replace_inputs(node, wide)
 
 
 def _where(graph: Any, node: Any, name: str, arguments: Any) -> None:

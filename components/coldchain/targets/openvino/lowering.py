@@ -31,6 +31,8 @@ def write_openvino(graph: Graph, file: Path, machine: Machine) -> list[str]:
     notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64], kept_at_ends=[tf.float16, tf.float64])
     if any(dtype in (tf.int64, tf.uint64) for node in graph.nodes() for _, dtype in node.outputs()):
         notes.append("On the CPU, OpenVINO computes 64-bit integers in 32 bits, so their values must fit in those.")
+    if any("int" in spec.dtype for spec in graph.contract.inputs.values()):
+        notes.append("OpenVINO divides and reduces integers as float32, which is exact up to 2**24.")
     rewrite_layer_norms(graph, plain_layer_norm)
     rewrite_gelus(graph)
     lower(graph, matmul_for_einsum, split_combined_suppression, unroll_loops, static_lists, dense_lists, _FORMULAS)

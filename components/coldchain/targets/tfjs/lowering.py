@@ -44,7 +44,7 @@ OPS = frozenset(
 )
 _NOT_ON_TEXT = frozenset({"Add", "AddV2", "Gather", "GatherV2", "Select", "SelectV2", "Transpose"})
 MAX_TENSOR_BYTES = 2 << 30
-_FORMULAS = formulas_for(*(FORMULAS.keys() - OPS), "Mean")
+_FORMULAS = formulas_for(*(FORMULAS.keys() - OPS), "Abs", "Mean")
 
 
 def write_tfjs(graph: Graph, file: Path, *, halve_weights: bool = False) -> list[str]:

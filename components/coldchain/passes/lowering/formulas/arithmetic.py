@@ -42,7 +42,7 @@ def _integer_mean(node: Node, x: Any, axes: Any) -> Any:
 
 
 RULES: dict[str, Rule] = {
-    "Abs": lambda node, x: tf.maximum(x, -x) if x.dtype == tf.int64 else None,
+    "Abs": lambda node, x: tf.maximum(x, -x) if x.dtype in (tf.int32, tf.int64) else None,
     "Acos": lambda node, x: tf.atan2(tf.sqrt((1 - x) * (1 + x)), x),
     "Acosh": lambda node, x: tf.math.log(x + tf.sqrt((x - 1) * (x + 1))),
     "Asin": lambda node, x: tf.atan2(x, tf.sqrt((1 - x) * (1 + x))),
