@@ -110,6 +110,7 @@ def _flow(x):
         tf.cond(tf.shape(x)[0] > 1, lambda: tf.constant(2.0), lambda: tf.constant(3.0)) * x,
         tf.switch_case(tf.shape(x)[0], [lambda: x, lambda: x * 2, lambda: -x]),
         tf.while_loop(lambda v: tf.reduce_sum(v * v) < 99, lambda v: [v * 1.5], [x]),
+        tf.while_loop(lambda v: True, lambda v: [v / 2], [x], maximum_iterations=tf.shape(x)[0]),
         tf.scan(lambda total, row: total / 2 + row, x),
         tf.scan(lambda total, column: total / 2 + column, tf.transpose(x)),
         tf.map_fn(lambda row: tf.map_fn(lambda item: tf.cond(item > 0, lambda: item * 2, lambda: -item), row), x),

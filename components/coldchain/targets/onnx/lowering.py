@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
+from coldchain.graph.calls import WHILE_OPS
 from coldchain.graph.model import Graph
+from coldchain.graph.node import Tensor
 from coldchain.job import Machine
 from coldchain.passes.lowering.channels_last import channels_last
 from coldchain.passes.lowering.convolutions import pad_dilated
@@ -55,5 +58,23 @@ def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) 
     for body in graph.bodies():  # tf2onnx would write the hard kind without a word
         if any(body.constant(node.inputs[5]) != 0 for node in body if node.op == "NonMaxSuppressionV5"):
             require_ops(graph, "ONNX", ["NonMaxSuppressionV5"], "It has no soft suppression.")
+    _add_spare_counters(graph)
     run_converter(convert_graph, graph, file, runtime="ONNX", machine=machine)
     return notes
+
+
+def _add_spare_counters(graph: Graph) -> None:
+    """tf2onnx takes a loop's first two variables for its count and limit, and retypes them. It gets two of its own."""
+    scalar = tf.TensorShape([])
+    for body in graph.bodies():
+        loops = {node.name: node for node in body if node.op in WHILE_OPS}
+        for node in body:
+            node.inputs = [Tensor(x.node, x.port + 2) if x.node in loops else x for x in node.inputs]
+        for node in loops.values():
+            shapes = [tf.TensorShape(shape) for shape in node.attr("output_shapes") or [None] * len(node.inputs)]
+            node.inputs[:0] = [body.add_constant(f"{node.name}/spare", np.int32(value)) for value in (0, -1)]
+            node.set(T=[tf.int32, tf.int32, *node.attr("T")], output_shapes=[scalar, scalar, *shapes])
+            condition, step = graph.functions[node.attr("cond")], graph.functions[node.attr("body")]
+            for function in (condition, step) * 2:
+                function.inputs.insert(0, function.add("Placeholder", "spare", dtype=tf.int32, shape=scalar).name)
+            step.outputs[:0] = [step.add("Identity", "spare", [Tensor(x)], T=tf.int32).name for x in step.inputs[:2]]
