@@ -15,7 +15,7 @@ from mlflow.exceptions import MlflowException
 
 from coldchain_registry.bundle import Dataset, TrainingRun
 from coldchain_registry.errors import Unavailable, UsageError
-from coldchain_registry.timeouts import fail_fast, transferring
+from coldchain_registry.timeouts import fail_fast, request_seconds, transferring
 
 EXPORT_EXPERIMENT = "coldchain-exports"
 
@@ -39,7 +39,18 @@ class Runs:
         with self.translated():
             if uri.startswith(_DATABASES):  # MLflow itself would retry a dead database for minutes
                 sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
+            elif uri.startswith(("http://", "https://")):
+                self._require_answer()
             self.client = mlflow.MlflowClient(tracking_uri=uri, registry_uri=uri)
+
+    def _require_answer(self) -> None:
+        """One try, where the client would wait twice. Any other fault is the client's to name."""
+        try:
+            requests.get(f"{self.shown_uri.rstrip('/')}/health", timeout=request_seconds(), allow_redirects=False)
+        except requests.Timeout as error:
+            raise Unavailable(f"MLflow at {self.shown_uri} is unavailable: it does not answer.") from error
+        except requests.RequestException:
+            return
 
     @contextmanager
     def translated(self) -> Iterator[None]:

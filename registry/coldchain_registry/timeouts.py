@@ -19,6 +19,10 @@ def fail_fast() -> None:
     os.environ.setdefault("PGCONNECT_TIMEOUT", REQUEST_SECONDS)
 
 
+def request_seconds() -> float:
+    return float(os.environ[_TIMEOUT])
+
+
 @contextmanager
 def transferring() -> Iterator[None]:
     """A server that passes a large file on to its own store says nothing until it has done so."""

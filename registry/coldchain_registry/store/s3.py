@@ -38,12 +38,19 @@ class S3Store(Store):
         self.bucket, _, prefix = self.location.removeprefix("s3://").partition("/")
         self.prefix = f"{prefix}/" if prefix else ""
         try:
-            self.client = boto3.session.Session().client("s3", config=_CLIENT)
+            self._session = boto3.session.Session()
+            self.client = self._session.client("s3", config=_CLIENT)
         except (BotoCoreError, ValueError) as error:
             raise UsageError(f"The AWS settings for the store {self.location} are wrong: {error}") from error
 
     def url(self, key: str) -> str:
         return f"{self.location}/{key}"
+
+    def require_reachable(self) -> None:
+        """Asking for a key that is not there is no work, so this waits less than a transfer would."""
+        client = self._session.client("s3", config=_CLIENT.merge(Config(read_timeout=4)))
+        with suppress(MissingObject), self._translated("exports/none"):
+            client.get_object(**self._address("exports/none"))
 
     def create(self, key: str, content: BinaryIO) -> bool:
         size = content.seek(0, os.SEEK_END)
