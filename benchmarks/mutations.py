@@ -27,12 +27,12 @@ from coldchain.api.local import local_work
 from coldchain.arrays import Runner, is_float
 from coldchain.checks.differences import agree
 from coldchain.checks.judge import judge
-from coldchain.checks.probes import Probe, read_probes
 from coldchain.examples.digits import build_model
 from coldchain.graph.graphdef import to_graph_def
 from coldchain.graph.model import Graph
 from coldchain.graph.session import graph_def_runner
 from coldchain.passes.optimize import OPTIMIZATIONS, run_passes
+from coldchain.probes import Probe, read_probes
 from coldchain.services import Services
 from coldchain.stages.plain import plain_graphs
 

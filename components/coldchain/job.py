@@ -6,7 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 from coldchain.recipe import Recipe
-from coldchain.targets.requirements import installed_versions
+from coldchain.requirements import installed_versions
 from coldchain_registry.bundle import Record, SourceInfo
 from coldchain_registry.provenance import Invocation
 

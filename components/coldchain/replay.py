@@ -5,8 +5,8 @@ from typing import Any
 
 from coldchain.isolation import Child, ChildCrashed, ChildRaised
 from coldchain.job import Machine
+from coldchain.requirements import installed_versions, missing
 from coldchain.settings import Settings
-from coldchain.targets.requirements import installed_versions, missing
 from coldchain_registry.audit import Finding, Note, Remark
 from coldchain_registry.bundle import PROBES_FILE, Checks, Manifest
 from coldchain_registry.errors import ColdchainError
@@ -57,8 +57,8 @@ def _upgrades(manifest: Manifest, target: str) -> str:
 
 def _failures(folder: str, name: str, machine: dict[str, Any]) -> list[str] | None:
     """The child's side. None if there is no probe to run."""
-    from coldchain.checks.probes import read_probes
     from coldchain.checks.variants import check_variant
+    from coldchain.probes import read_probes
     from coldchain_registry.bundle import Contract
 
     bundle = Path(folder)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import coldchain
 from coldchain.checks import sessions
-from coldchain.checks.probes import read_probes
+from coldchain.probes import read_probes
 from tests.checks.graphs import frozen
 from tests.models import normal
 from tests.saving import freeze, save_tf2

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from coldchain.checks.accuracy import judge_accuracy, write_calibration
-from coldchain.checks.probes import Probe, read_probes, write_probes
+from coldchain.probes import Probe, read_probes, write_probes
 from coldchain_registry.bundle import Contract, TensorSpec
 from tests.models import normal
 

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 import coldchain
 from coldchain.job import Machine
+from coldchain.requirements import RUNTIMES, TFJS_VERSION
 from coldchain.targets import onnx as onnx_target
-from coldchain.targets.requirements import RUNTIMES, TFJS_VERSION
 from coldchain.targets.tfjs import model_json
 from coldchain.targets.tfjs.packages import tfjs_packages
 from coldchain.targets.worker import in_worker

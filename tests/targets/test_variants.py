@@ -100,7 +100,7 @@ def test_load_runs_any_variant_by_name(bundle, expected, variant):
 def test_load_passes_over_a_runtime_that_is_not_installed(bundle, monkeypatch):
     first, second, *_ = by_speed(bundle.manifest.variants)
     assert coldchain.load("frozen", allow_unsigned=True).variant == first
-    monkeypatch.setitem(sys.modules["coldchain.targets.requirements"].RUNTIMES, first, "no-such-runtime")
+    monkeypatch.setitem(sys.modules["coldchain.requirements"].RUNTIMES, first, "no-such-runtime")
     assert coldchain.load("frozen", allow_unsigned=True).variant == second
     with pytest.raises(coldchain.UsageError, match="pip install"):
         coldchain.load("frozen", first, allow_unsigned=True)

@@ -9,9 +9,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
+from coldchain.requirements import RUNTIMES, installed_versions, missing
 from coldchain.services import Services
 from coldchain.settings import Config
-from coldchain.targets.requirements import RUNTIMES, installed_versions, missing
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import CheckFailed, ColdchainError, MissingExtra, UsageError
 from coldchain_registry.store import Store, in_parallel

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from coldchain.arrays import Array, Arrays, is_float
-from coldchain.checks.probes import Probe, read_probes, write_probes
 from coldchain.checks.variants import variant_digests
 from coldchain.graph.errors import brief
 from coldchain.job import Machine
+from coldchain.probes import Probe, read_probes, write_probes
 from coldchain.targets import find_target
 from coldchain.targets.fixed_shapes import fits
 from coldchain_registry.bundle import Contract, OutputCheck, Variant, VariantCheck

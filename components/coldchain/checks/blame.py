@@ -6,13 +6,13 @@ from functools import wraps
 
 from coldchain.checks.divergence import first_divergence
 from coldchain.checks.judge import load_and_judge
-from coldchain.checks.probes import Probe
 from coldchain.checks.variants import faults
 from coldchain.graph.errors import brief
 from coldchain.graph.graphdef import to_graph_def
 from coldchain.graph.model import Graph
 from coldchain.graph.session import graph_def_runner
 from coldchain.passes.optimize import Pass, run_passes
+from coldchain.probes import Probe
 from coldchain_registry.bundle import PassRecord, VariantCheck
 from coldchain_registry.errors import ColdchainError
 

@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from coldchain.arrays import Array, is_float
 from coldchain.checks.differences import agree, describe, distances, largest
-from coldchain.checks.probes import Probe
 from coldchain.checks.sessions import session_of
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor
+from coldchain.probes import Probe
 from coldchain_registry.bundle import VariantCheck
 
 _GLANCE = 64

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from coldchain.checks.probes import Probe, feed_digest, read_probes, write_arrays
 from coldchain.job import Machine, Work
+from coldchain.probes import Probe, feed_digest, read_probes, write_arrays
 from coldchain_registry.bundle import Contract, VariantCheck
 from coldchain_registry.digests import json_digest
 

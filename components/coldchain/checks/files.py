@@ -9,10 +9,10 @@ from coldchain.arrays import Arrays, Runner
 from coldchain.checks.accuracy import check_accuracy
 from coldchain.checks.judge import failed, judge
 from coldchain.checks.pairing import by_name, pair_inputs, pair_outputs
-from coldchain.checks.probes import read_probes
 from coldchain.checks.variants import check_variant
 from coldchain.graph.errors import brief
 from coldchain.job import Machine
+from coldchain.probes import read_probes
 from coldchain.targets import find_target
 from coldchain_registry.bundle import Contract, OutputCheck, Variant, VariantCheck
 from coldchain_registry.errors import Refused

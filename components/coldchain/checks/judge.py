@@ -10,9 +10,9 @@ from coldchain.arrays import Arrays, Runner
 from coldchain.checks import detections
 from coldchain.checks.detections import DETECTION, SPARE, SWAMPED
 from coldchain.checks.differences import FLOAT32_TOLERANCE, describe
-from coldchain.checks.probes import REAL, Probe
 from coldchain.checks.tally import Tally
 from coldchain.graph.errors import brief
+from coldchain.probes import REAL, Probe
 from coldchain_registry.bundle import Contract, OutputCheck, VariantCheck, Verdict
 from coldchain_registry.errors import ColdchainError
 

@@ -10,11 +10,11 @@ import numpy as np
 from coldchain.arrays import Array, Arrays, Runner, is_float
 from coldchain.checks.differences import agree, widened
 from coldchain.checks.precision import precisions
-from coldchain.checks.probes import REAL, Origin, Probe, amend_probes, write_probes
 from coldchain.checks.scales import Measured, scales_of
 from coldchain.checks.synthetic.hints import draws_random_numbers
 from coldchain.checks.ties import tie_finder
 from coldchain.freezing.freeze import Frozen
+from coldchain.probes import REAL, Origin, Probe, amend_probes, write_probes
 from coldchain.recipe.checking import EVERY_OUTPUT
 from coldchain_registry.errors import UsageError, suggestion
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from coldchain.arrays import Arrays, is_float
 from coldchain.checks.differences import widened
-from coldchain.checks.probes import Origin, Probe, feed_digest
 from coldchain.checks.recording import record
 from coldchain.checks.samples import conform, read_samples
 from coldchain.checks.sessions import loop_guard
 from coldchain.checks.synthetic import Inventor
 from coldchain.freezing.freeze import Frozen
 from coldchain.graph.errors import brief
+from coldchain.probes import Origin, Probe, feed_digest
 from coldchain.recipe import Recipe
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import ColdchainError, Refused, UsageError

@@ -7,7 +7,7 @@ import numpy as np
 from coldchain.arrays import Array, is_float
 from coldchain.checks.detections import text_codes
 from coldchain.checks.differences import FLOAT32_TOLERANCE, describe, distances, largest, widened
-from coldchain.checks.probes import Probe
+from coldchain.probes import Probe
 from coldchain_registry.bundle import OutputCheck, TensorSpec, Verdict
 
 _BLUNT = 25  # a probe whose scale is this many times its values would let a real fault through

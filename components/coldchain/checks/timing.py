@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from coldchain.arrays import Arrays, Runner
-from coldchain.checks.probes import Probe, read_probes
 from coldchain.job import Machine
+from coldchain.probes import Probe, read_probes
 from coldchain.targets import find_target
 from coldchain.targets.fixed_shapes import fits
 from coldchain_registry.bundle import Contract, Manifest, Timing, Variant

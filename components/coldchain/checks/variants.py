@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from coldchain.checks.judge import load_and_judge
-from coldchain.checks.probes import read_probes
 from coldchain.job import Machine
+from coldchain.probes import read_probes
 from coldchain.targets import find_target
 from coldchain.targets.fixed_shapes import fits
 from coldchain_registry.bundle import Contract, Variant, VariantCheck

@@ -11,12 +11,12 @@ from typing import NoReturn
 from coldchain.checks.blame import BrokenPass, judge_graph, run_watched
 from coldchain.checks.failures import failing_probe, how_to_reproduce
 from coldchain.checks.judge import worst
-from coldchain.checks.probes import read_probes, write_arrays, write_probes
 from coldchain.checks.variants import check_variant, faults
 from coldchain.freezing.state import STATE_FILE
 from coldchain.graph.model import Body, Graph
 from coldchain.job import Machine, Work, toolchain
 from coldchain.passes.optimize import OPTIMIZATIONS, Pass
+from coldchain.probes import read_probes, write_arrays, write_probes
 from coldchain.stages.convert import write_variant
 from coldchain.stages.plain import Plain, plain_graphs
 from coldchain_registry.bundle import PROBES_FILE, Checks, Manifest, PassRecord, Variant, VariantCheck

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coldchain.arrays import Arrays
-from coldchain.checks.probes import Probe, read_probes
 from coldchain.checks.recording import record
 from coldchain.checks.reference import Example, Recorded, record_reference
 from coldchain.freezing.freeze import freeze_source
 from coldchain.graft.attach import attach_grafts
 from coldchain.graph.model import Graph
 from coldchain.job import Job
+from coldchain.probes import Probe, read_probes
 from coldchain.recipe.checking import EVERY_OUTPUT
 from coldchain.sources.mlflow_model import MlflowModel
 from coldchain.stages.source import opened

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
 from coldchain.arrays import Runner
-from coldchain.targets.requirements import missing
+from coldchain.requirements import missing
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import MissingExtra, UsageError
 

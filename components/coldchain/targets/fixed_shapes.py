@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from coldchain.checks.probes import Probe, read_probes, write_probes
+from coldchain.probes import Probe, read_probes, write_probes
 from coldchain_registry.bundle import Contract, Variant
 
 InputShapes = dict[str, tuple[int | None, ...]]

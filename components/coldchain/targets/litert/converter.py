@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from coldchain.checks.probes import read_probes
+from coldchain.probes import read_probes
 from coldchain.targets.failure import Failure, failure
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import MissingExtra

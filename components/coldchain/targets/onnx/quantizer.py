@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from coldchain.arrays import Arrays
-from coldchain.checks.probes import read_probes
 from coldchain.graph.errors import brief
+from coldchain.probes import read_probes
 from coldchain.targets.onnx.converter import all_graphs
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import Refused

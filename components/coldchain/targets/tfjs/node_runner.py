@@ -12,7 +12,7 @@ from typing import IO, Any
 from coldchain.arrays import Arrays, Runner, numpy_dtype
 from coldchain.isolation import child_environment
 from coldchain.job import Machine
-from coldchain.targets.requirements import missing
+from coldchain.requirements import missing
 from coldchain.targets.tfjs.encoding import decode, encode
 from coldchain.targets.tfjs.packages import tfjs_packages
 from coldchain_registry.bundle import Contract

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from coldchain.job import Machine
-from coldchain.targets.requirements import TFJS_VERSION
+from coldchain.requirements import TFJS_VERSION
 from coldchain_registry.errors import MissingExtra, Unavailable
 
 log = logging.getLogger(__name__)
