@@ -3,8 +3,9 @@
 import shutil
 from importlib import metadata
 
+from coldchain_registry.bundle.manifest import RUNTIMES
+
 TFJS_VERSION = "4.22.0"
-RUNTIMES = {"graphdef": "tensorflow", "onnx": "onnxruntime", "litert": "ai-edge-litert", "openvino": "openvino"}
 _CONVERTERS = {"onnx": ("tf2onnx", "onnx")}
 
 

@@ -9,7 +9,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
-from coldchain.requirements import RUNTIMES, installed_versions, missing
+from coldchain.recipe.targets import TARGET_NAMES
+from coldchain.requirements import installed_versions, missing
 from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain_registry.bundle import Record
@@ -48,7 +49,7 @@ def doctor(*, config: Config = None) -> list[Diagnosis]:
 
 def _examinations() -> Iterator[tuple[str, Callable[[Services], str]]]:
     yield from {"settings": _recipes, "MLflow": _mlflow, "store": _store, "keys": _keys, "airflow": _airflow}.items()
-    for target in (*RUNTIMES, "tfjs"):
+    for target in TARGET_NAMES:
         yield target, partial(_target, target)
 
 

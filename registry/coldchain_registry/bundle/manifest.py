@@ -8,6 +8,8 @@ from coldchain_registry.bundle.documents import Document, Record
 from coldchain_registry.errors import UsageError
 
 FORMAT_VERSION = 1
+RUNTIMES = {"graphdef": "tensorflow", "onnx": "onnxruntime", "litert": "ai-edge-litert", "openvino": "openvino"}
+"""The Python package that runs each target."""
 
 
 class Dataset(Record):
