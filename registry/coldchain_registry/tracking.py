@@ -105,7 +105,9 @@ class Tracking(Runs):
         empty = f"Cannot export {version.uri}: its files at {version.source} are missing or empty."
         with self.translated():
             try:
-                location = self.client.get_model_version_download_uri(version.name, str(version.number))
+                # MlflowClient's own method first loads the model with all its versions, to see that it is no prompt.
+                registry = self.client._get_registry_client()
+                location = registry.get_model_version_download_uri(version.name, str(version.number))
                 with transferring():
                     copy = mlflow.artifacts.download_artifacts(
                         location, dst_path=str(folder), tracking_uri=self.uri, registry_uri=self.uri

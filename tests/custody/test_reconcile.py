@@ -1,5 +1,7 @@
 from datetime import timedelta
 
+from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore
+
 import coldchain
 from coldchain.reconciling import Reconciler
 from coldchain.services import Services
@@ -147,3 +149,16 @@ def test_mlflow_is_repaired_from_the_log(shop):
     coldchain.reconcile()
     assert coldchain.pull("models:/m-frozen@production", "bundle").manifest.source.version == 2
     assert findings() == []
+
+
+def test_an_audit_loads_a_model_with_all_its_versions_no_more_often_as_they_grow(shop, monkeypatch):
+    loads, load = [], SqlAlchemyStore.get_registered_model
+    monkeypatch.setattr(SqlAlchemyStore, "get_registered_model", lambda *given: loads.append(1) or load(*given))
+
+    def loads_after_an_export():
+        shop.export()
+        loads.clear()
+        assert coldchain.audit().ok
+        return len(loads)
+
+    assert 0 < loads_after_an_export() == loads_after_an_export()
