@@ -1,10 +1,12 @@
 """The cost of `reconcile`, `history` and `audit` for each version, at 200 and at 2,000, on SQLite and a folder store.
 
-Every version has a source, an export and a promotion.
+Every version has a source, an export and a promotion. Run it as `python -m benchmarks.custody_scale [FOLDER]`. Filling
+the two registries takes most of the time, so a FOLDER keeps them for the next run.
 """
 
 import os
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,6 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import coldchain
+from benchmarks.processes import print_table
 from coldchain import pipeline
 from coldchain.services import Services
 from coldchain_registry.aliases import show_log
@@ -25,7 +28,8 @@ from coldchain_registry.stored_bundle import read_signed
 from tests.registry.bundles import write_bundle
 
 RECIPE = '[models.m.policy]\nwatch = true\nbackfill = 10000\naliases.production.follow = "champion"'
-ROUNDS = 3
+SIZES = (200, 2000)
+ROUNDS = 5
 
 
 def grow(services: Services, total: int) -> None:
@@ -64,35 +68,39 @@ def grow(services: Services, total: int) -> None:
     show_log(registry, log, [])
 
 
-def milliseconds_each(total: int, is_right: Callable[[int], bool]) -> float:
-    times = []
-    for _ in range(ROUNDS):
+COMMANDS: dict[str, Callable[[int], bool]] = {
+    "reconcile": lambda _: not ((result := coldchain.reconcile()).exports or result.failures or result.repairs),
+    "history": lambda total: len(coldchain.history("m-frozen").entries) == total,
+    "audit": lambda total: ((result := coldchain.audit()).bundles, result.findings, result.notes) == (total, [], []),
+}
+"""Each runs a command on a registry of so many versions, and says whether its answer was right."""
+
+
+def milliseconds_each(command: str, folder: Path, total: int) -> float:
+    with chdir(folder / str(total)):
         started = time.perf_counter()
-        assert is_right(total)
-        times.append(time.perf_counter() - started)
-    return statistics.median(times) * 1000 / total
+        assert COMMANDS[command](total)
+        return (time.perf_counter() - started) * 1000 / total
 
 
-def main() -> None:
+def main(folder: Path) -> None:
     for name in [name for name in os.environ if name.startswith(("COLDCHAIN_", "MLFLOW_TRACKING"))]:
         del os.environ[name]
-    commands: dict[str, Callable[[int], bool]] = {
-        "reconcile": lambda _: not ((result := coldchain.reconcile()).exports or result.failures or result.repairs),
-        "history": lambda total: len(coldchain.history("m-frozen").entries) == total,
-        "audit": lambda total: (
-            ((result := coldchain.audit()).bundles, result.findings, result.notes) == (total, [], [])
-        ),
-    }
-    print(f"| versions | {' | '.join(f'`{name}`, each' for name in commands)} |\n|--:|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        Path("coldchain.toml").write_text(RECIPE)
-        services = Services()
-        _ = services.signing_key
-        for total in (200, 2000):
+    for total in SIZES:
+        (folder / str(total)).mkdir(parents=True, exist_ok=True)
+        with chdir(folder / str(total)):
+            Path("coldchain.toml").write_text(RECIPE)
+            services = Services()
+            _ = services.signing_key
             grow(services, total)
-            cells = [f"{milliseconds_each(total, command):.2f} ms" for command in commands.values()]
-            print(f"| {total:,} | {' | '.join(cells)} |", flush=True)
+    rows = []
+    for command in COMMANDS:
+        rounds = [[milliseconds_each(command, folder, total) for total in SIZES] for _ in range(ROUNDS)]
+        small, large = map(statistics.median, zip(*rounds, strict=True))
+        rows.append([f"`{command}`", f"{small:.2f}", f"{large:.2f}", f"{large / small:.2f}"])
+    print_table(["ms for each version", *(f"at {total:,}" for total in SIZES), "ratio"], rows)
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(sys.argv[1] if sys.argv[1:] else scratch).resolve())

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from coldchain.arrays import Array
 from coldchain.graph.session import session_config
+from coldchain_registry.pyfunc_loader import import_onnxruntime, import_openvino
 
 THREADS = 1
 Call = Callable[[], Any]
@@ -26,8 +27,7 @@ def _graphdef(file: Path, feed: Array) -> Call:
 
 
 def _onnx(file: Path, feed: Array) -> Call:
-    import onnxruntime
-
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
@@ -52,14 +52,8 @@ def _litert(file: Path, feed: Array) -> Call:
 
 def _openvino(file: Path, feed: Array) -> Call:
     options = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
-    request = openvino().Core().compile_model(file, "CPU", options).create_infer_request()
+    request = import_openvino().Core().compile_model(file, "CPU", options).create_infer_request()
     return lambda: request.infer([feed])[0]
-
-
-def openvino() -> Any:
-    from coldchain.targets.openvino import import_openvino  # with its telemetry off
-
-    return import_openvino()
 
 
 def caller(file: Path, feed: Array) -> Call:

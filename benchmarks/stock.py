@@ -47,7 +47,7 @@ def freeze_and_compare(file: Path, folder: Path, probes: Path) -> None:
 def convert(file: Path, folder: Path) -> None:
     import tf2onnx
 
-    from benchmarks.runtimes import openvino
+    from coldchain_registry.pyfunc_loader import import_openvino
 
     model, function = load_function(file)
     concrete = function.get_concrete_function()
@@ -56,7 +56,8 @@ def convert(file: Path, folder: Path) -> None:
     model.export(saved)
 
     def to_openvino(source: Any) -> Callable[[Path], Any]:
-        return lambda to: openvino().save_model(openvino().convert_model(source), to, compress_to_fp16=False)
+        openvino = import_openvino()
+        return lambda to: openvino.save_model(openvino.convert_model(source), to, compress_to_fp16=False)
 
     lite = tf.lite.TFLiteConverter
     routes: dict[str, Callable[[Path], Any]] = {

@@ -12,9 +12,10 @@ from coldchain_registry.keys import SigningKey
 from coldchain_registry.log_entry import GateResult
 from coldchain_registry.marks import describe_follow, mark_follow
 from coldchain_registry.model_uri import EXPORT_SUFFIX, ModelUri
+from coldchain_registry.moves import Move, Promotion, Superseded
 from coldchain_registry.planning import Step
 from coldchain_registry.policy import AliasPolicy
-from coldchain_registry.promotion import Move, Promotion, Superseded, promote
+from coldchain_registry.promotion import promote
 from coldchain_registry.publish import standing_versions
 from coldchain_registry.registry import Registry
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from coldchain_registry.aliases import holder_record
-from coldchain_registry.bundle import Contract, TensorSpec
+from coldchain_registry.bundle import Contract, TensorSpec, shape_fits
 from coldchain_registry.errors import UsageError, VerificationFailed, suggestion
 from coldchain_registry.log_entry import GateResult
 from coldchain_registry.policy import AliasPolicy, MetricBounds
@@ -123,11 +123,8 @@ def contract_breaks(old: Contract, new: Contract) -> list[str]:
 
 
 def _covers(wide: TensorSpec, narrow: TensorSpec) -> bool:
-    if wide.dtype != narrow.dtype or wide.shape is None:
-        return wide.dtype == narrow.dtype
-    if narrow.shape is None or len(wide.shape) != len(narrow.shape):
-        return False
-    return all(size in (None, other) for size, other in zip(wide.shape, narrow.shape, strict=True))
+    same_or_narrower = wide.shape is None if narrow.shape is None else shape_fits(wide.shape, narrow.shape)
+    return wide.dtype == narrow.dtype and same_or_narrower
 
 
 def _metrics(registry: Registry, bundle: StoredBundle) -> dict[str, float]:

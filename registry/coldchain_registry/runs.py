@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from mlflow.exceptions import MlflowException
 
 from coldchain_registry.bundle import Dataset, TrainingRun
+from coldchain_registry.environment import with_variables, without_login
 from coldchain_registry.errors import Unavailable, UsageError
 from coldchain_registry.timeouts import fail_fast, request_seconds, transferring
 
@@ -34,7 +34,7 @@ class Runs:
         fail_fast()
         os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
         self.uri = uri
-        self.shown_uri = re.sub(r"//[^/]*@", "//", uri)
+        self.shown_uri = without_login(uri)
         self.artifact_root = artifact_root
         with self.translated():
             if uri.startswith(_DATABASES):  # MLflow itself would retry a dead database for minutes
@@ -113,18 +113,13 @@ class Runs:
     def logging_to(self, experiment: str) -> Iterator[None]:
         """Point `mlflow.start_run` and the rest of MLflow's global interface at an experiment here, for a while."""
         wanted = {"MLFLOW_TRACKING_URI": self.uri, "MLFLOW_EXPERIMENT_ID": self.experiment(experiment)}
-        before = {name: os.environ.get(name) for name in wanted}
         uri_before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-        mlflow.set_tracking_uri(self.uri)
-        os.environ.update(wanted)
-        try:
-            with self.translated(), transferring():
+        with with_variables(wanted), self.translated(), transferring():
+            mlflow.set_tracking_uri(self.uri)
+            try:
                 yield
-        finally:
-            mlflow.set_tracking_uri(uri_before)  # type: ignore[arg-type]
-            for name, value in before.items():
-                os.environ.pop(name, None)
-                os.environ.update({} if value is None else {name: value})
+            finally:
+                mlflow.set_tracking_uri(uri_before)  # type: ignore[arg-type]
 
     def log_export_run(
         self, title: str, tags: Mapping[str, str], report: Path, copies: Mapping[str, Path]

@@ -8,11 +8,21 @@ from unittest import mock
 
 import pytest
 from airflow.providers_manager import ProvidersManager
+from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowFailException
 
 import coldchain
-from coldchain.airflow import RegistryTrigger, connected
-from coldchain.airflow.approval import approval_requests
+from coldchain import handover
+from coldchain.airflow import (
+    RegistryTrigger,
+    approval_dag,
+    audit_registry,
+    connected,
+    export_model,
+    pending_exports,
+    promote_followers,
+)
+from coldchain.airflow.approval import _review, approval_requests
 from coldchain.airflow.operators import Call, ColdchainOperator
 from coldchain.airflow.reconcile import _plan
 from coldchain.reconciling import Reconciler
@@ -116,6 +126,29 @@ def test_an_approval_is_asked_for_once_unless_its_run_ends_without_settling_it(s
     assert approval_requests(call_in("run", {first: "running"}), steps) == []
     (second,) = approval_requests(call_in("run", {first: "failed"}), steps)
     assert second["trigger_run_id"] != first
+
+
+def test_only_the_tasks_that_sign_go_to_the_signing_queue():
+    with DAG("mine") as dag:
+        exports = export_model.partial(signing_queue="vault").expand(model_uri=pending_exports())
+        promote_followers(exports, signing_queue="vault")
+        audit_registry()
+    tasks = [*dag.tasks, *approval_dag(signing_queue="vault").tasks]
+    assert [task.task_id for task in tasks if task.queue == "vault"] == ["export.publish", "promote", "record_answer"]
+
+
+def test_the_other_tasks_need_only_public_keys(shop, monkeypatch):  # noqa: F811
+    shop.promoted()
+    configure('[models.m.policy.aliases.production]\nfollow = "champion"\napproval = true')
+    shop.source(alias="champion")
+    coldchain.reconcile()
+    (key := shop.services.home / "keys/signing.pem").unlink()
+    (step,) = Reconciler(Services()).plan("m").approvals
+    assert "version 2 to production" in _review(call_in("run", {}, model="m", request=step.id))["subject"]
+    uri = shop.source(alias="champion")
+    assert _plan(call_in("run", {})) == [uri]
+    assert handover.build(Services(), handover.pull(Services(), uri), "freeze").listing
+    assert coldchain.audit().ok and not key.exists()
 
 
 def timeline(monkeypatch, pending_at, seconds):

@@ -80,6 +80,14 @@ def test_a_wrong_file_fails_when_named_and_is_left_out_of_auto(monkeypatch, only
     assert not list(Path("bundle").glob("onnx*"))
 
 
+def test_a_file_that_its_runtime_cannot_run_is_a_refusal(cli):
+    source = save_tf2(lambda x: {"y": x + 1}, [tf.TensorSpec([None], tf.int64)])
+    np.savez("samples.npz", x=[1, 2**40])
+    status, _, errors = cli("freeze", source, "-o", "bundle", "--target", "tfjs", "--samples", "samples.npz")
+    assert (status, Path("bundle").exists()) == (3, False)
+    assert "does not run on int64[2]: TF.js has only 32-bit integers" in errors
+
+
 def test_a_precision_over_its_budget_is_left_out():
     np.savez("samples.npz", x=normal(16, 32))
     bundle = freeze(saved(), "onnx", precisions=["fp16", "int8"], samples="samples.npz", accuracy_budget=1e-3)

@@ -26,6 +26,13 @@ def ops_of(file):
     return Counter(node.op_type for node in all_nodes(onnx.load(file).graph))
 
 
+def ops_as_run(file):
+    options = import_onnxruntime().SessionOptions()
+    options.optimized_model_filepath = "as-run.onnx"
+    import_onnxruntime().InferenceSession(file, options)
+    return ops_of("as-run.onnx")
+
+
 def keras_to_onnx(model, *inputs):
     """The ops of a Keras model's ONNX file, once it has given the model's outputs."""
     model.set_weights([normal(*weight.shape, seed=seed) / 2 for seed, weight in enumerate(model.get_weights())])
@@ -93,10 +100,19 @@ def test_layer_norm_and_gelu_are_fused_in_a_transformer_block():
     hidden = keras.layers.LayerNormalization(center=False)(keras.layers.Dense(8, activation="gelu")(hidden))
     file = keras_to_onnx(keras.Model(x, hidden), normal(1, 5, 8), normal(3, 5, 8) * 9)
     assert (ops_of(file)["LayerNormalization"], ops_of(file)["Einsum"]) == (2, 0)
-    options = import_onnxruntime().SessionOptions()
-    options.optimized_model_filepath = "as-run.onnx"
-    import_onnxruntime().InferenceSession(file, options)
-    assert "Erf" not in ops_of("as-run.onnx")
+    assert "Erf" not in ops_as_run(file)
+
+
+def test_the_tanh_gelu_is_fused_however_it_is_spelt_and_a_look_alike_is_not():
+    def by_hand(x, cubic=0.044715):
+        return 0.5 * x * (1 + tf.tanh(x * 0.7978845608 * (1 + cubic * x * x)))
+
+    def as_run(activation):
+        return ops_as_run(written(case(lambda x: activation(x) @ normal(3, 3), *SEQUENCES), "onnx")[0])
+
+    for spelling in (by_hand, lambda x: tf.nn.gelu(x, approximate=True)):
+        assert "Tanh" not in as_run(spelling)
+    assert "Tanh" in as_run(lambda x: by_hand(x, cubic=0.05))
 
 
 def test_what_only_resembles_a_layer_norm_is_left_alone():

@@ -1,13 +1,14 @@
 """Airflow's connections as the environment variables that MLflow, boto3 and Coldchain read. Each one is optional."""
 
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
+
+from coldchain_registry.environment import Environment, with_variables, without_login
 
 if TYPE_CHECKING:
     from coldchain.services import Services
@@ -17,11 +18,9 @@ STORE_CONNECTION = "coldchain_store"
 KEY_CONNECTION = "coldchain_signing_key"
 _MLFLOW_UI = "COLDCHAIN_MLFLOW_UI"
 
-Environment = Mapping[str, str | None]
-"""None removes a variable, so that a connection's login is never mixed with part of the worker's own."""
-
 
 def connection_environment(*, with_key: bool) -> Environment:
+    """What a login leaves unset is removed, so that it is never mixed with part of the worker's own."""
     environment: dict[str, str | None] = {}
     if mlflow := _find(MLFLOW_CONNECTION):
         extra = mlflow.extra_dejson
@@ -50,19 +49,14 @@ def connected(config: str | None = None, *, with_key: bool = False) -> Iterator[
     """Within a task, point MLflow, boto3 and Coldchain's own functions at what the connections name."""
     from coldchain.services import shared_services
 
-    wanted = connection_environment(with_key=with_key)
-    before = {name: os.environ.get(name) for name in wanted}
-    _apply(wanted)
-    try:
+    with with_variables(connection_environment(with_key=with_key)):
         yield shared_services(config)
-    finally:
-        _apply(before)
 
 
 def mlflow_ui(services: "Services") -> str | None:
     """Where a browser finds MLflow, with no login in the address."""
     address = os.environ.get(_MLFLOW_UI) or services.settings.tracking_uri or ""
-    return re.sub(r"//[^/]*@", "//", address).rstrip("/") if address.startswith(("http://", "https://")) else None
+    return without_login(address).rstrip("/") if address.startswith(("http://", "https://")) else None
 
 
 def _find(conn_id: str) -> Connection | None:
@@ -87,11 +81,3 @@ def _url(connection: Connection) -> str | None:
 
 def _given(**variables: str | None) -> dict[str, str | None]:
     return {name: value for name, value in variables.items() if value}
-
-
-def _apply(environment: Environment) -> None:
-    for name, value in environment.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value

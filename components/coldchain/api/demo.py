@@ -9,7 +9,7 @@ from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain_registry.audit import Audit
 from coldchain_registry.bundle import Record
-from coldchain_registry.promotion import Promotion
+from coldchain_registry.moves import Promotion
 from coldchain_registry.publish import Export
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from coldchain.checks.timing import by_speed
 from coldchain.job import Machine
 from coldchain.settings import Config, load_settings
 from coldchain.targets import find_target, missing
-from coldchain_registry.bundle import Bundle, TensorSpec
+from coldchain_registry.bundle import Bundle, TensorSpec, shape_fits
 from coldchain_registry.errors import MissingExtra, UsageError, suggestion
 
 _EXACT_INTEGER_BITS = {"openvino": 24, "tfjs": 31}
@@ -119,13 +119,9 @@ def _fitted(name: str, given: Any, spec: TensorSpec) -> Array:
         fitted = value.astype(numpy_dtype(spec.dtype), order="C", copy=False)
     except (ValueError, TypeError) as error:
         raise UsageError(f'Input "{name}" must be {spec.describe()}: {error}') from error
-    shape = value.shape if spec.shape is None else spec.shape
-    right_shape = len(shape) == value.ndim and all(
-        size in (None, found) for size, found in zip(shape, value.shape, strict=True)
-    )
     right_values = (value.dtype == object) == (spec.dtype == "string") and (
         fitted is value or "float" in spec.dtype or np.array_equal(fitted, value)
     )
-    if not (right_shape and right_values):
+    if not (shape_fits(spec.shape, value.shape) and right_values):
         raise UsageError(f'Input "{name}" must be {spec.describe()}, and is {value.dtype.name}{list(value.shape)}.')
     return fitted

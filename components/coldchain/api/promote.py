@@ -8,8 +8,9 @@ from coldchain.settings import Config, Settings
 from coldchain_registry import promotion
 from coldchain_registry.errors import UsageError, suggestion
 from coldchain_registry.model_uri import EXPORT_SUFFIX, ModelUri
+from coldchain_registry.moves import Move, Promotion
 from coldchain_registry.policy import AliasPolicy
-from coldchain_registry.promotion import GatesFailed, Move, Promotion
+from coldchain_registry.promotion import GatesFailed
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,8 @@
 
 from coldchain.services import Services, current_user
 from coldchain.settings import Config
-from coldchain_registry.promotion import Move, Promotion, roll_back
+from coldchain_registry.moves import Move, Promotion
+from coldchain_registry.rollback import roll_back
 
 
 def rollback(

@@ -1,6 +1,5 @@
 """Judging a lower-precision variant against the recipe's accuracy budget, on samples that calibration did not see."""
 
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from coldchain.arrays import Array, Arrays, is_float
 from coldchain.checks.variants import variant_digests
 from coldchain.graph.errors import brief
 from coldchain.job import Machine
-from coldchain.probes import Probe, read_probes, write_probes
+from coldchain.probes import Probe, feed_digest, read_probes, write_probes
 from coldchain.targets import find_target
 from coldchain.targets.fixed_shapes import fits
 from coldchain_registry.bundle import Contract, OutputCheck, Variant, VariantCheck
@@ -100,7 +99,7 @@ def judge_accuracy(pairs: list[tuple[Array, Array]], budget: float) -> OutputChe
     )
 
 
-def _calibration_half(reference: Path, contract: Contract) -> set[bytes]:
+def _calibration_half(reference: Path, contract: Contract) -> set[str]:
     """Samples are split by a hash of their content, so that neither their order nor a repeat can leak one across."""
     probes = _sample_probes(reference, contract)
     keys = sorted({_key(probe, rows) for probe in probes for rows in _samples_in(probe, contract)})
@@ -129,8 +128,5 @@ def _taken(arrays: Arrays, rows: slice | None) -> Arrays:
     return arrays if rows is None else {name: value[rows] for name, value in arrays.items()}
 
 
-def _key(probe: Probe, rows: slice | None) -> bytes:
-    digest = hashlib.sha256()
-    for value in _taken(probe.inputs, rows).values():
-        digest.update(repr(value.tolist()).encode() if value.dtype == object else value.tobytes())
-    return digest.digest()
+def _key(probe: Probe, rows: slice | None) -> str:
+    return feed_digest(_taken(probe.inputs, rows))

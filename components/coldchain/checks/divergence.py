@@ -97,9 +97,8 @@ def _alike(expected: Array, found: Array, tolerance: float) -> bool:
     if expected.shape != found.shape:
         return False
     glance = distances(expected.flat[:_GLANCE], found.flat[:_GLANCE])
-    return not (
-        glance > 0.1 * largest(expected.flat[: _GLANCE**2]) + 1e-3 if is_float(found) else glance
-    ).any() and agree(expected, found, tolerance)
+    far = 0.1 * largest(expected.flat[: _GLANCE**2]) + 1e-3 if is_float(found) else 0
+    return not (glance > far).any() and agree(expected, found, tolerance)
 
 
 def _how(expected: Array | None, found: Array) -> str:

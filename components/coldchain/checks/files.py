@@ -1,4 +1,4 @@
-"""Judging a model file that may have been changed since it was written, or that another tool made."""
+"""Judging a model file as it is now, in the worker: a bundle's variant, or a lone file that another tool made."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -14,7 +14,8 @@ from coldchain.graph.errors import brief
 from coldchain.job import Machine
 from coldchain.probes import read_probes
 from coldchain.targets import find_target
-from coldchain_registry.bundle import Contract, OutputCheck, Variant, VariantCheck
+from coldchain.targets.worker import in_worker
+from coldchain_registry.bundle import Contract, Manifest, OutputCheck, VariantCheck
 from coldchain_registry.errors import Refused
 
 
@@ -59,12 +60,16 @@ def judge_lone(
     return check.model_dump(), inputs, outputs
 
 
-def judge_in_bundle(
-    bundle: str, name: str, variant: dict[str, Any], reference: str, budget: float, settings: dict[str, Any]
-) -> dict[str, Any]:
-    """Check a variant of a bundle, with JSON arguments and results, for the worker."""
-    arguments = (Path(bundle), name, Variant(**variant), Path(reference), Machine(**settings))
-    if arguments[2].precision == "float32":
+def judge_in_bundle(bundle: Path, name: str, reference: Path, budget: float, machine: Machine) -> VariantCheck:
+    """Check a variant of a bundle in the worker. `budget` is for one of a lower precision."""
+    arguments = (str(bundle.absolute()), name, str(reference.absolute()), budget, machine.model_dump(mode="json"))
+    return VariantCheck(**in_worker(_judge_variant, *arguments, what=f"The {name} variant's runtime", machine=machine))
+
+
+def _judge_variant(bundle: str, name: str, reference: str, budget: float, settings: dict[str, Any]) -> dict[str, Any]:
+    variant = Manifest.read(Path(bundle)).variants[name]
+    arguments = (Path(bundle), name, variant, Path(reference), Machine(**settings))
+    if variant.precision == "float32":
         return check_variant(*arguments).model_dump()
     try:
         return check_accuracy(*arguments, budget).model_dump()

@@ -16,6 +16,8 @@ from coldchain.probes import REAL, Probe
 from coldchain_registry.bundle import Contract, OutputCheck, VariantCheck, Verdict
 from coldchain_registry.errors import ColdchainError
 
+DOES_NOT_LOAD, DOES_NOT_RUN = "it does not load", "it does not run"
+
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=("pass", "approximate", "inconclusive", "fail").index, default="pass")
@@ -27,6 +29,12 @@ def failed(contract: Contract, reason: str) -> VariantCheck:
     )
 
 
+def why_it_cannot_run(check: VariantCheck) -> str | None:
+    """The reason, if the runtime raised an error instead of giving numbers."""
+    reasons = (item.reason for item in check.outputs.values())
+    return next((reason for reason in reasons if reason.startswith((DOES_NOT_LOAD, DOES_NOT_RUN))), None)
+
+
 def load_and_judge(
     load: Callable[[], AbstractContextManager[Runner]], probes: Iterable[Probe | None], contract: Contract
 ) -> VariantCheck:
@@ -36,7 +44,7 @@ def load_and_judge(
         except (ColdchainError, MemoryError):
             raise
         except Exception as error:  # each runtime has exceptions of its own
-            return failed(contract, f"it does not load: {brief(error)}")
+            return failed(contract, f"{DOES_NOT_LOAD}: {brief(error)}")
         return judge(run, probes, contract)
 
 
@@ -55,7 +63,7 @@ def judge(run: Runner, probes: Iterable[Probe | None], contract: Contract) -> Va
         except Exception as error:  # each runtime has exceptions of its own
             given = ", ".join(describe(value) for value in list(probe.inputs.values())[:4]) or "no input"
             for tally in tallies.values():
-                tally.fail(number, probe, f"it does not run on {given}: {brief(error)}")
+                tally.fail(number, probe, f"{DOES_NOT_RUN} on {given}: {brief(error)}")
             break
         if probe.origin == "step":  # from here on the variant lives on its own state, as it will in use
             carried = {name: results[output] for name, output in contract.state.items()}

@@ -8,7 +8,7 @@ from coldchain.arrays import Array, is_float
 from coldchain.checks.detections import text_codes
 from coldchain.checks.differences import FLOAT32_TOLERANCE, describe, distances, largest, widened
 from coldchain.probes import Probe
-from coldchain_registry.bundle import OutputCheck, TensorSpec, Verdict
+from coldchain_registry.bundle import OutputCheck, TensorSpec, Verdict, shape_fits
 
 _BLUNT = 25  # a probe whose scale is this many times its values would let a real fault through
 _RANDOM = (
@@ -47,7 +47,7 @@ class Tally:
         self.doubt = _RANDOM if random else self.doubt
         self.tied |= bool(reach.any())
         # A random result may have any length, except along the axes that the contract fixes.
-        fits = _fits(found, self.spec, expected.ndim) if random else expected.shape == found.shape
+        fits = shape_fits((self.spec.shape or (None,) * expected.ndim) if random else expected.shape, found.shape)
         if expected.dtype != found.dtype or not fits:
             self.fail(number, probe, f"it is {describe(found)}, not {describe(expected)}")
         elif expected.size and not random:
@@ -140,10 +140,3 @@ class Tally:
         else:
             return ""
         return f"{why} on every probe. Pass varied real inputs with --samples"
-
-
-def _fits(value: Array, spec: TensorSpec, rank: int) -> bool:
-    sizes = spec.shape or (None,) * rank
-    return value.ndim == len(sizes) and all(
-        size in (None, found) for size, found in zip(sizes, value.shape, strict=True)
-    )

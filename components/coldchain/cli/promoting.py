@@ -12,7 +12,7 @@ from coldchain_registry.errors import CheckFailed, UsageError
 
 if TYPE_CHECKING:
     from coldchain_registry.log_entry import Entry
-    from coldchain_registry.promotion import Promotion
+    from coldchain_registry.moves import Promotion
 
 Name = Annotated[str, Argument(help="An exported model, such as digits-frozen.")]
 Alias = Annotated[str, Option("--alias", metavar="ALIAS", help="Such as production.")]

@@ -21,7 +21,7 @@ from coldchain.graph.flow import Flow
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Tensor
 from coldchain.sources.base import Source
-from coldchain.sources.in_session import assign
+from coldchain.sources.session_start import assign
 from coldchain_registry.bundle import Contract, TensorSpec
 from coldchain_registry.errors import Refused
 

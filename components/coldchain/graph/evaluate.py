@@ -1,13 +1,15 @@
-"""Computing one node's outputs from constant inputs."""
+"""Computing nodes' outputs from constant inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from coldchain.arrays import Array, as_array
-from coldchain.graph.node import Node
+from coldchain.graph.graphdef import is_stateful
+from coldchain.graph.model import Body, Graph
+from coldchain.graph.node import Node, Tensor
 from coldchain.graph.tf_private import execute_op, op_def
 
 
@@ -27,3 +29,24 @@ def _plain(value: Any, kind: str) -> Any:
     if kind == "list(type)":
         return [item.as_datatype_enum for item in value]
     return list(value) if kind == "shape" and value is not None else value
+
+
+def computed(graph: Graph, body: Body, given: Mapping[Tensor, Array], wanted: Sequence[Tensor]) -> list[Array] | None:
+    """The values of `wanted`, if `given` and constants decide them."""
+    known = dict(given)
+    needed = body.ancestors(
+        [tensor.node for tensor in wanted if tensor not in known],
+        lambda node: [tensor.node for tensor in node.inputs if tensor not in known],
+    )
+    for node in (node for node in body.in_order() if node.name in needed):
+        inputs = [known[tensor] for tensor in node.inputs]
+        if node.value is not None or node.op == "Identity":
+            results: list[Array] | None = inputs if node.value is None else [node.value]
+        elif node.op == "Placeholder" or node.functions() or "TensorList" in node.op or is_stateful(node, graph):
+            return None
+        else:
+            results = evaluate(node, inputs)
+        if not results:
+            return None
+        known |= {Tensor(node.name, port): result for port, result in enumerate(results)}
+    return [known[tensor] for tensor in wanted]

@@ -27,3 +27,10 @@ class Shapes:
             return None
         shape = self._imported.get_tensor_by_name(str(tensor)).shape
         return None if shape.rank is None else tuple(shape.as_list())
+
+
+def common_shape(first: Shape, second: Shape) -> Shape:
+    """The most exact shape that both fit."""
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple(size if size == other else None for size, other in zip(first, second, strict=True))

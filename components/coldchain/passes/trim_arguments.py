@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from coldchain.graph.calls import CASE_OPS, IF_OPS, WHILE_OPS, branches
+from coldchain.graph.matching import producer
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor
 
@@ -32,7 +33,7 @@ def trim_arguments(graph: Graph) -> bool:
 def _trim_loop(graph: Graph, body: Body, node: Node) -> bool:
     step, condition = graph.functions[node.attr("body")], graph.functions[node.attr("cond")]
     positions = range(_KEPT_LOOP_VARIABLES, len(node.inputs))
-    unchanging = [i for i in positions if _source(step, step.outputs[i]) == Tensor(step.inputs[i])]
+    unchanging = [i for i in positions if producer(step, Tensor(step.outputs[i])) == Tensor(step.inputs[i])]
     body.redirect({Tensor(node.name, i): node.inputs[i] for i in unchanging})
     readers = Counter(tensor for item in body for tensor in item.inputs)
     for i in unchanging:
@@ -67,13 +68,6 @@ def _trim_branch(graph: Graph, body: Body, node: Node) -> bool:
     node.set(Tin=_take(node.attr("Tin"), arguments))
     _keep_results(body, node, sides, "Tout", results)
     return True
-
-
-def _source(function: Body, name: str) -> Tensor:
-    tensor = Tensor(name)
-    while function.nodes[tensor.node].op == "Identity":
-        tensor = function.nodes[tensor.node].inputs[0]
-    return tensor
 
 
 def _sink(body: Body, tensor: Tensor, readers: Counter[Tensor], arguments: list[tuple[Body, int]]) -> None:

@@ -118,11 +118,11 @@ class GraftOptions(Options):
     def require_whole_grafts(self) -> None:
         """Not a validator, because a flag may set one of these keys and the recipe file another."""
         built_in = self.graft is not None and self.graft.file is None
+        for_graft = self.graft_inputs or self.graft_params
+        for_pre_graft = self.pre_graft_inputs or self.pre_graft_params
         mistakes = {
-            "--graft-input and --graft-param need --graft.": not self.graft
-            and (self.graft_inputs or self.graft_params),
-            "--pre-graft-input and --pre-graft-param need --pre-graft.": not self.pre_graft
-            and (self.pre_graft_inputs or self.pre_graft_params),
+            "--graft-input and --graft-param need --graft.": for_graft and not self.graft,
+            "--pre-graft-input and --pre-graft-param need --pre-graft.": for_pre_graft and not self.pre_graft,
             f"{YOLO} decodes a model's outputs, so it goes with --graft.": self.pre_graft and not self.pre_graft.file,
             f"--anchors needs --graft {YOLO}.": self.anchors and not built_in,
             f"--graft {YOLO} needs --anchors: a file, or numbers like 10,14,23,27.": built_in and not self.anchors,

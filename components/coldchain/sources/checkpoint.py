@@ -6,8 +6,9 @@ from pathlib import Path
 import tensorflow as tf
 
 from coldchain.sources.base import Outline, Request, Source
-from coldchain.sources.in_session import Saved, session_source
+from coldchain.sources.in_session import session_source
 from coldchain.sources.protos import read_proto, require_checkpoint
+from coldchain.sources.session_start import Saved
 from coldchain_registry.errors import Refused
 
 _ENDING = re.compile(r"\.(meta|index|data-\d+-of-\d+)$")

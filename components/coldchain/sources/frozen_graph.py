@@ -6,8 +6,9 @@ import tensorflow as tf
 
 from coldchain.graph.graphdef import MODEL_FILE
 from coldchain.sources.base import Outline, Request, Source
-from coldchain.sources.in_session import Saved, session_source
+from coldchain.sources.in_session import session_source
 from coldchain.sources.protos import is_text, read_proto
+from coldchain.sources.session_start import Saved
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import Refused
 

@@ -1,11 +1,9 @@
 """Keras 3 and Keras 2 models, as `.keras` archives or HDF5 files."""
 
 import json
-import pickle
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +15,15 @@ from coldchain.graph.graphdef import PROTOBUF_LIMIT_BYTES, require_within_limit
 from coldchain.sources.archive import require_unpackable
 from coldchain.sources.base import Outline, Request, Source
 from coldchain.sources.composite import by_name
+from coldchain.sources.keras_code import (
+    custom_objects,
+    refuse_stored_code,
+    unknown_layer,
+)
 from coldchain.sources.traced import traced_source
-from coldchain.user_code import user_object
-from coldchain_registry.errors import Refused, UsageError
+from coldchain_registry.errors import Refused
 
 _ZIP, _HDF5 = b"PK\x03\x04", b"\x89HDF"
-_KERAS_MODULES = ("keras", "tf_keras", "tensorflow")
-_CODE_LAYERS = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "KerasLayer")
-_UNSAFE_SYMBOLS = ("io.", "raw_ops.", "py_function", "numpy_function", "load_", "print", "compat.v1.")
 _WEIGHTS_ONLY = (
     "it holds only weights, and no architecture.\n  Save the whole model with model.save(), not save_weights()."
 )
@@ -41,9 +40,9 @@ def outline(request: Request) -> Outline:
 def load(request: Request) -> Source:
     path, recipe = request.path, request.recipe
     major, suffix, config = _describe(request)
-    custom = _custom_objects(request)
+    custom = custom_objects(request)
     if not recipe.trust_source:
-        _refuse_stored_code(config, custom, request)
+        refuse_stored_code(config, custom, request)
     model = _load_model(path, suffix, major, custom, request)
     specs, structure = _inputs(model, request)
     names = list(
@@ -100,56 +99,6 @@ def _require_small_enough(file: Any, request: Request) -> None:
     require_within_limit(sum(size for name, size in sizes.items() if not name.startswith("optimizer")))
 
 
-def _custom_objects(request: Request) -> dict[str, Any]:
-    custom: dict[str, Any] = {}
-    for path in request.pickles if request.recipe.trust_source else ():
-        try:
-            custom |= pickle.loads(path.read_bytes())
-        except Exception as error:  # unpickling runs the model's own code
-            raise Refused(f"its custom objects in {path.name} do not load: {brief(error)}") from error
-    if file := request.recipe.custom_objects:
-        given = user_object(file, "CUSTOM_OBJECTS")
-        if not isinstance(given, dict):
-            raise UsageError(f"CUSTOM_OBJECTS in {file.name} must be a dict from names to classes or functions.")
-        custom |= given
-    return custom
-
-
-def _objects(config: Any) -> Iterator[dict[str, Any]]:
-    pending = [config]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, dict) and isinstance(item.get("class_name"), str):
-            yield item
-        pending += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
-
-
-def _refuse_stored_code(config: Any, custom: dict[str, Any], request: Request) -> None:
-    for item in _objects({key: value for key, value in config.items() if key != "compile_config"}):
-        kind, module = item["class_name"], item.get("module")
-        settings = item["config"] if isinstance(item.get("config"), dict) else {}
-        runs_symbol = kind == "TFOpLambda" and str(settings.get("function")).startswith(_UNSAFE_SYMBOLS)
-        reads_file = isinstance(settings.get("vocabulary"), str)
-        if (kind in _CODE_LAYERS and kind not in custom) or runs_symbol or reads_file:
-            raise Refused(
-                f"its {kind} layer {settings.get('name', '')!r} runs code or reads a file when it is loaded.\n"
-                "  Pass --trust-source if you trust whoever made the model."
-            )
-        foreign = (
-            module and str(module).split(".")[0] not in _KERAS_MODULES and (module, kind) != ("builtins", "function")
-        )
-        name = item["config"] if kind == "function" else kind
-        if foreign and str(name) not in custom and item.get("registered_name") not in custom:
-            raise _unknown_layer(f"{name}, from the module {module}", request)
-
-
-def _unknown_layer(what: str, request: Request) -> Refused:
-    advice = "Pass --custom-objects FILE.py, with a CUSTOM_OBJECTS dict that names it."
-    if request.pickles and not request.recipe.trust_source:
-        advice += "\n  Or pass --trust-source to load the pickled objects that MLflow stored with the model."
-    return Refused(f"it uses a layer or function that Keras does not know: {what}\n  {advice}")
-
-
 def _load_model(path: Path, suffix: str, major: int, custom: dict[str, Any], request: Request) -> Any:
     if major == 3:
         import keras
@@ -169,7 +118,7 @@ def _load_model(path: Path, suffix: str, major: int, custom: dict[str, Any], req
             text = " ".join(str(error).split())
             for marker in ("Unknown layer", "Unknown activation", "Unknown object", "Could not locate"):
                 if marker in text:
-                    raise _unknown_layer(text[text.rindex(marker) :].split(". ")[0] + ".", request) from error
+                    raise unknown_layer(text[text.rindex(marker) :].split(". ")[0] + ".", request) from error
             if "bad marshal data" in text or "unknown opcode" in text:
                 raise Refused(
                     "its Lambda layer holds bytecode of another Python version.\n"
@@ -193,9 +142,8 @@ def _inputs(model: Any, request: Request) -> tuple[dict[str, Any], Any]:
     structure = flat[0] if _is_sequential(model) and len(flat) == 1 else model.input
     layer_names = getattr(model, "input_names", None) or [tensor.name for tensor in tf.nest.flatten(structure)]
     named = by_name(structure, list(layer_names), "input")
-    return {name: _type_spec(tensor) for name, tensor in named.items()}, tf.nest.pack_sequence_as(
-        structure, list(named)
-    )
+    specs = {name: _type_spec(tensor) for name, tensor in named.items()}
+    return specs, tf.nest.pack_sequence_as(structure, list(named))
 
 
 def _type_spec(tensor: Any) -> Any:

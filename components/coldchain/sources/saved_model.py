@@ -11,9 +11,10 @@ from coldchain.sources import saved_model_v2
 from coldchain.sources.base import Outline, Request, Source
 from coldchain.sources.choose_ends import choose_signature
 from coldchain.sources.composite import part_names
-from coldchain.sources.in_session import Saved, session_source
+from coldchain.sources.in_session import session_source
 from coldchain.sources.protos import read_proto, require_checkpoint
 from coldchain.sources.safety import asset_path
+from coldchain.sources.session_start import Saved
 from coldchain_registry.bundle import Contract, TensorSpec
 from coldchain_registry.errors import Refused, UsageError
 

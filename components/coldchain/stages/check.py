@@ -5,18 +5,18 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from coldchain.checks.accuracy import check_accuracy
 from coldchain.checks.failures import explained
-from coldchain.checks.judge import worst
+from coldchain.checks.files import judge_in_bundle
+from coldchain.checks.judge import why_it_cannot_run, worst
 from coldchain.checks.timing import by_speed, hardware, time_variants
-from coldchain.checks.variants import check_variant, require_pass, variant_digests
+from coldchain.checks.variants import faults, require_pass, variant_digests
 from coldchain.job import Machine, Work
 from coldchain.recipe import Recipe
 from coldchain.recipe.targets import AUTO
 from coldchain.report import write_report
 from coldchain.targets.worker import in_worker, shared_worker
 from coldchain_registry.bundle import Checks, Manifest, Timing, Variant, VariantCheck
-from coldchain_registry.errors import CheckFailed, ColdchainError
+from coldchain_registry.errors import CheckFailed, ColdchainError, Refused
 
 log = logging.getLogger(__name__)
 
@@ -57,24 +57,17 @@ def _passed(work: Work, name: str, variant: Variant, earlier: VariantCheck | Non
     result = earlier
     if result is None or result.files != variant_digests(work.bundle, name):
         log.info("Checking %s", name)
-        arguments = (str(work.folder.absolute()), name, machine.model_dump(mode="json"))
-        result = VariantCheck(**in_worker(_judge, *arguments, what=f"The {name} variant's runtime", machine=machine))
+        result = judge_in_bundle(work.bundle, name, work.reference, work.job().recipe.accuracy_budget, machine)
+    if name != "graphdef" and (reason := why_it_cannot_run(result)):
+        raise Refused(
+            f"Cannot convert {work.job().source.uri} to {name}: a file was written, but {reason.rstrip('.')}.\n"
+            "  Cut that part off with --input or --output, or leave this target out: graphdef runs the whole model."
+        )
     if variant.precision == "float32":
         require_pass(name, explained(result, name, work, machine))
-    elif result.verdict == "fail":
-        failed = [f'output "{end}": {item.reason}' for end, item in result.outputs.items() if item.verdict == "fail"]
-        raise CheckFailed(f"{'; '.join(failed)}.")
+    elif result.verdict != "approximate":
+        raise CheckFailed(" ".join(faults(result)))
     return result
-
-
-def _judge(folder: str, name: str, settings: dict[str, Any]) -> dict[str, Any]:
-    """The worker's side of checking a variant."""
-    work, machine = Work(Path(folder)), Machine(**settings)
-    variant = Manifest.read(work.bundle).variants[name]
-    if variant.precision != "float32":
-        budget = work.job().recipe.accuracy_budget
-        return check_accuracy(work.bundle, name, variant, work.reference, machine, budget).model_dump()
-    return check_variant(work.bundle, name, variant, work.reference, machine).model_dump()
 
 
 def _timed(work: Work, manifest: Manifest, recipe: Recipe, machine: Machine) -> Manifest:

@@ -83,9 +83,7 @@ def _in_bundle(bundle: Path, name: str, variant: Variant, contract: Contract, wo
         if {key: spec.dtype for key, spec in ours.items()} != {key: spec.dtype for key, spec in found.items()}:
             return failed(contract, f"the bundle {verb} {listed(found)}, and the source {listed(ours)}"), None
     if variant.target != "graphdef":
-        arguments = (str(bundle.absolute()), name, variant.model_dump(), str(work.reference), recipe.accuracy_budget)
-        settings, what = machine.model_dump(mode="json"), f"The {name} variant's runtime"
-        return VariantCheck(**in_worker(judge_in_bundle, *arguments, settings, what=what, machine=machine)), None
+        return judge_in_bundle(bundle, name, work.reference, recipe.accuracy_budget, machine), None
     try:
         graph = from_graph_def(tf.compat.v1.GraphDef.FromString((bundle / variant.file).read_bytes()), theirs)
         inline_calls(graph)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from coldchain.probes import Probe, read_probes, write_probes
-from coldchain_registry.bundle import Contract, Variant
+from coldchain_registry.bundle import Contract, Variant, shape_fits
 
 InputShapes = dict[str, tuple[int | None, ...]]
 
@@ -26,11 +26,7 @@ def shapes_to_try(reference: Path, contract: Contract, *, any_rank: bool) -> lis
 
 
 def fits(probe: Probe, shapes: Mapping[str, tuple[int | None, ...]]) -> bool:
-    return all(
-        probe.inputs[name].ndim == len(shape)
-        and all(size in (None, found) for size, found in zip(shape, probe.inputs[name].shape, strict=True))
-        for name, shape in shapes.items()
-    )
+    return all(shape_fits(shape, probe.inputs[name].shape) for name, shape in shapes.items())
 
 
 @contextmanager

@@ -62,12 +62,10 @@ def _cut(graph: Graph, culprits: Sequence[Node]) -> str:
         kept = {tensor for name in after for tensor in body.nodes[name].inputs if tensor.node not in after}
         return f"Do that postprocessing outside the model, and cut the graph before it with --output {_end(body, kept)}"
     for node in body.in_order():  # preprocessing goes on until it gives floats, or ids that pick floats
-        if node.name in after and not any(dtype.is_floating for _, dtype in node.outputs()):
-            before |= (
-                {node.name}
-                if all(tensor.node in before or tensor.node not in after for tensor in node.inputs)
-                else set()
-            )
+        gives_floats = any(dtype.is_floating for _, dtype in node.outputs())
+        follows = all(tensor.node in before or tensor.node not in after for tensor in node.inputs)
+        if node.name in after and follows and not gives_floats:
+            before.add(node.name)
     fed = {tensor for node in body if node.name not in before for tensor in node.inputs if tensor.node in before}
     return f"Do that preprocessing outside the model, and cut the graph after it with --input {_end(body, fed)}"
 

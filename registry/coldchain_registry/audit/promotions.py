@@ -32,9 +32,8 @@ def audit_aliases(log: Log, model: "Model", versions: Mapping[int, "Version"]) -
     latest, shown = log.latest(), shown_length(model)
     for alias in sorted({*latest, *model.aliases}):
         number, entry = model.aliases.get(alias), latest.get(alias)
-        bundle = (
-            (exports.shown_bundle(versions[number]) or "none" if number in versions else "none") if number else None
-        )
+        version = versions.get(number or 0)
+        bundle = None if number is None else (version and exports.shown_bundle(version)) or "no bundle"
         if entry and entry.holder.bundle == bundle:
             continue
         subject = str(ModelUri(log.name, alias=alias))

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Self
 
 from coldchain_registry.bundle.checks import Checks, OutputCheck, VariantCheck, Verdict
-from coldchain_registry.bundle.contract import Contract, TensorSpec
+from coldchain_registry.bundle.contract import Contract, TensorSpec, shape_fits
 from coldchain_registry.bundle.documents import Document, Record
 from coldchain_registry.bundle.manifest import (
     FORMAT_VERSION,
@@ -39,6 +39,7 @@ __all__ = [
     "Variant",
     "VariantCheck",
     "Verdict",
+    "shape_fits",
 ]
 
 PROBES_FILE = "probes.npz"

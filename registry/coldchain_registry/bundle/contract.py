@@ -1,6 +1,15 @@
 """signature.json: what a model takes and gives."""
 
+from collections.abc import Sequence
+
 from coldchain_registry.bundle.documents import Document, Record
+
+
+def shape_fits(allowed: Sequence[int | None] | None, shape: Sequence[int | None]) -> bool:
+    """Whether every tensor of `shape` is one that `allowed` describes."""
+    if allowed is None:
+        return True
+    return len(allowed) == len(shape) and all(size in (None, found) for size, found in zip(allowed, shape, strict=True))
 
 
 class TensorSpec(Record):

@@ -1,13 +1,13 @@
 """Matching arrays to a model's inputs, by name, shape and type."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from coldchain.arrays import Array, Arrays, as_array, is_float, numpy_dtype
 from coldchain.checks.differences import describe
-from coldchain_registry.bundle import TensorSpec
+from coldchain_registry.bundle import TensorSpec, shape_fits
 from coldchain_registry.errors import UsageError
 
 Inputs = Mapping[str, TensorSpec]
@@ -54,11 +54,8 @@ def conform(given: Any, inputs: Inputs, origin: str) -> Arrays:
     return feed
 
 
-def require_shape(shape: Collection[int], described: str, spec: TensorSpec, what: str) -> None:
-    if spec.shape is not None and (
-        len(spec.shape) != len(shape)
-        or any(size not in (None, found) for size, found in zip(spec.shape, shape, strict=True))
-    ):
+def require_shape(shape: Sequence[int], described: str, spec: TensorSpec, what: str) -> None:
+    if not shape_fits(spec.shape, shape):
         raise UsageError(f"{what} is {described}, but the model takes {spec.describe()}.")
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.editing import apply_rules
+from coldchain.passes.lowering.rules import apply_rules
 
 _OPS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 

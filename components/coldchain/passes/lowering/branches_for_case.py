@@ -6,7 +6,7 @@ import tensorflow as tf
 from coldchain.graph.calls import CASE_OPS, branches
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor, function_attr
-from coldchain.passes.lowering.editing import add_function, inline, outline
+from coldchain.passes.lowering.functions import add_function, inline, outline
 
 
 def branches_for_case(graph: Graph) -> bool:

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor
-from coldchain.passes.lowering.editing import apply_rules
+from coldchain.passes.lowering.rules import apply_rules
 
 _IMAGE_INPUT = dict.fromkeys(
     ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D", "DepthToSpace",

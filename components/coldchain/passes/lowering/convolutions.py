@@ -8,7 +8,7 @@ import tensorflow as tf
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Node
 from coldchain.graph.shapes import Shapes
-from coldchain.passes.lowering.editing import apply_rules, build
+from coldchain.passes.lowering.rules import apply_rules, build
 
 _OPS = frozenset({"Conv2D", "Conv3D", "DepthwiseConv2dNative"})
 

@@ -14,8 +14,8 @@ import tensorflow as tf
 from coldchain.graph.flow import Flow, Place
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Node, Shape
-from coldchain.graph.shapes import Shapes
-from coldchain.passes.lowering.editing import build, common_shape, sizes_of
+from coldchain.graph.shapes import Shapes, common_shape
+from coldchain.passes.lowering.rules import build, sizes_of
 from coldchain.passes.lowering.signatures import infer_signatures, update_types
 from coldchain.passes.lowering.tensor_arrays import counts_from_zero
 

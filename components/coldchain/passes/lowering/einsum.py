@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.editing import apply_rules, sizes_of
+from coldchain.passes.lowering.rules import apply_rules, sizes_of
 
 
 def matmul_for_einsum(graph: Graph) -> bool:

@@ -8,9 +8,10 @@ from collections import defaultdict
 import numpy as np
 import tensorflow as tf
 
+from coldchain.graph.matching import producer
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor, function_attr
-from coldchain.passes.lowering.editing import add_function, outline, producer
+from coldchain.passes.lowering.functions import add_function, outline
 from coldchain_registry.errors import Refused
 
 Guard = tuple[Tensor, int]

@@ -13,17 +13,20 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.arrays import Array
+from coldchain.graph.evaluate import computed
+from coldchain.graph.matching import operands
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor
 from coldchain.graph.shapes import Shapes
-from coldchain.passes.lowering.editing import build, computed, operands
+from coldchain.passes.lowering.rules import build
 
 Normalize = Callable[[Array, Array, float, Any], Any]
 """Takes gamma, beta, epsilon and a tensor, and normalizes its last axis."""
 
 _ARITHMETIC = frozenset({"Add", "AddV2", "BiasAdd", "Sub", "Mul", "RealDiv", "Neg", "Square", "SquaredDifference"})
 _ROOTS = ("Rsqrt", "Sqrt")
-_ERROR_FUNCTIONS = ("Erf", "Erfc")
+_POLYNOMIAL = frozenset({*_ARITHMETIC, "Pow"})
+_MOST_STEPS = 3
 _TOLERANCE = 1e-5
 
 
@@ -38,8 +41,7 @@ def rewrite_layer_norms(graph: Graph, normalize: Normalize) -> None:
         for x in dict.fromkeys(node.inputs[0] for node in body if node.op == "Mean" and node.attr("T") == tf.float32):
             if not (shape := shapes[x]) or (shape[-1] or 0) < 2:
                 continue
-            ops = {*_ARITHMETIC, *_ROOTS, "Mean", "Maximum"}
-            region = _region(body, readers, x, ops, len(shape))
+            region = _region(body, readers, x, {*_ARITHMETIC, *_ROOTS, "Mean", "Maximum"}, len(shape))
             if found := next(_layer_norms(graph, region, x, (1,) * (len(shape) - 2) + (-1, shape[-1])), None):
                 name, gamma, beta, epsilon = found
                 _replace(graph, body, name, partial(normalize, gamma, beta, epsilon), x, shapes)
@@ -47,40 +49,53 @@ def rewrite_layer_norms(graph: Graph, normalize: Normalize) -> None:
 
 
 def rewrite_gelus(graph: Graph) -> None:
+    """The exact GELU and its approximation by tanh differ by up to 5e-4, so each stays what it is."""
     values = np.linspace(-8, 8, 101, dtype=np.float32)
-    expected = values * (1 + np.vectorize(math.erf)(values / math.sqrt(2))) / 2
     for body in graph.bodies():
         shapes, readers = Shapes(graph, body), body.consumers()
-        for node in [node for node in body if node.op in _ERROR_FUNCTIONS and node.attr("T") == tf.float32]:
-            x = node.inputs[0]
-            while (
-                len(
-                    scaled := [
-                        item for item in operands(body, x, "Mul", "RealDiv", "Neg") if body.constant(item) is None
-                    ]
-                )
-                == 1
-            ):
-                x = scaled[0]
-                region = _region(body, readers, x, {*_ARITHMETIC, *_ERROR_FUNCTIONS}, 0)
-                for name in region.descendants([node.name]) if node.name in region.nodes else ():
-                    if (found := computed(graph, region, {x: values}, [Tensor(name)])) and _agree(found[0], expected):
-                        _replace(graph, body, name, _gelu, x, shapes)
+        for node in [node for node in body if node.op in _GELUS and node.attr("T") == tf.float32]:
+            gelu = _GELUS[node.op]
+            for x in _polynomial_sources(body, node.inputs[0]):
+                region = _region(body, readers, x, _POLYNOMIAL, 0, also=node)
+                for name in sorted(region.descendants([node.name])) if node.name in region.nodes else ():
+                    found = computed(graph, region, {x: values}, [Tensor(name)])
+                    if found and _agree(found[0], gelu(tf.constant(values)).numpy()):
+                        _replace(graph, body, name, gelu, x, shapes)
     graph.prune()
 
 
-def _gelu(x: Any) -> Any:
+def _exact_gelu(x: Any) -> Any:
     return x * (tf.math.erf(x / math.sqrt(2)) + 1) * 0.5
 
 
-def _region(body: Body, readers: dict[str, list[Node]], x: Tensor, ops: Collection[str], rank: int) -> Body:
-    """The nodes of `ops` that depend on `x` alone and treat every row alike. With no rank, every element."""
+def _tanh_gelu(x: Any) -> Any:
+    return x * 0.5 * (tf.tanh((x + tf.pow(x, 3.0) * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+
+
+_GELUS = {"Erf": _exact_gelu, "Erfc": _exact_gelu, "Tanh": _tanh_gelu}
+
+
+def _polynomial_sources(body: Body, tensor: Tensor) -> list[Tensor]:
+    """The tensors a few steps back of which `tensor` may be a polynomial."""
+    found: dict[Tensor, None] = {}
+    last = [tensor]
+    for _ in range(_MOST_STEPS):
+        last = [x for item in last for x in operands(body, item, *_POLYNOMIAL) if body.constant(x) is None]
+        found |= dict.fromkeys(last)
+    return list(found)
+
+
+def _region(
+    body: Body, readers: dict[str, list[Node]], x: Tensor, ops: Collection[str], rank: int, also: Node | None = None
+) -> Body:
+    """`also` and the nodes of `ops` that depend on `x` alone and treat every row alike, or at rank 0 every element."""
     region = Body({x.node: Node(x.node, "Placeholder")})
     inside, pending = {x}, list(readers[x.node])
     while pending:
         node = pending.pop()
         others = [body.nodes[tensor.node] for tensor in node.inputs if tensor not in inside]
-        if node.op not in ops or node.output in inside or any(other.value is None for other in others):
+        wanted = node.op in ops or node is also
+        if not wanted or node.output in inside or any(other.value is None for other in others):
             continue
         values = [other.value for other in others if other.value is not None]
         if node.op == "Mean":

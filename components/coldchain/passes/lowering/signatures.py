@@ -5,8 +5,7 @@ import tensorflow as tf
 from coldchain.graph.calls import CASE_OPS, IF_OPS, WHILE_OPS, branches
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Shape, Tensor
-from coldchain.graph.shapes import Shapes
-from coldchain.passes.lowering.editing import common_shape
+from coldchain.graph.shapes import Shapes, common_shape
 
 _UNKNOWN = tf.TensorShape(None)
 

@@ -2,10 +2,10 @@
 
 import tensorflow as tf
 
+from coldchain.graph.matching import operands, producer
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor
 from coldchain.graph.shapes import Shapes
-from coldchain.passes.lowering.editing import operands, producer
 
 _LONGEST = 4096
 

@@ -13,10 +13,12 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.arrays import Array
+from coldchain.graph.evaluate import computed
+from coldchain.graph.matching import operands
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor
 from coldchain.graph.shapes import Shapes
-from coldchain.passes.lowering.editing import build, computed, operands
+from coldchain.passes.lowering.rules import build
 
 Search = Callable[[Array, Any], Any]
 """Takes the keys and a column of queries. Gives each query's place among the keys plus one, or zero, as int32."""

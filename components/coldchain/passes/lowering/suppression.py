@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.editing import apply_rules, sizes_of
+from coldchain.passes.lowering.rules import apply_rules, sizes_of
 
 _LOWEST = float(np.finfo(np.float32).min)
 _DONE = "portable_suppression"

@@ -6,9 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.graph.flow import Flow, Place
+from coldchain.graph.matching import producer
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor
-from coldchain.passes.lowering.editing import producer
 from coldchain.passes.lowering.signatures import update_types
 
 _READS = {"TensorArrayReadV3": "TensorListGetItem", "TensorArrayGatherV3": "TensorListGather"}

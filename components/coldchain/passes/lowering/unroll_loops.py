@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from coldchain.arrays import Array
 from coldchain.graph.calls import WHILE_OPS
+from coldchain.graph.evaluate import computed
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor
-from coldchain.passes.lowering.editing import computed, inline
+from coldchain.passes.lowering.functions import inline
 
 MAX_NODES = 6000
 

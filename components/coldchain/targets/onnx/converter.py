@@ -1,21 +1,18 @@
 """The worker's side of writing ONNX: tf2onnx, then the contract's names, then a trial load."""
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from coldchain.targets.failure import Failure, failure
+from coldchain.targets.onnx.handlers import HANDLERS
 from coldchain_registry.bundle import Contract
 from coldchain_registry.pyfunc_loader import import_onnxruntime, open_onnx
 
 OPSET = 18
 ML_DOMAIN = "ai.onnx.ml"
-MARKER_OP = "PyFuncStateless"
-"""Stands in a lowered graph for an ONNX op that TensorFlow has no word for. Its token names the op."""
 
-_COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 _BLAMED = re.compile(r"'tensor\(string\)' .* of operator \((\w+)\)")
 
 
@@ -65,7 +62,6 @@ def _converted(graph_file: Path, contract: Contract, *, careful: bool) -> Any:
 
     graph_def = tf.compat.v1.GraphDef.FromString(graph_file.read_bytes())
     _name_apart(graph_def)
-    handlers = {MARKER_OP: _marked_op, "SelectV2": _where} | dict.fromkeys(_COMPARISONS, _compare)
     with tf.Graph().as_default() as imported:
         tf.import_graph_def(graph_def, name="")
         del graph_def
@@ -75,7 +71,7 @@ def _converted(graph_file: Path, contract: Contract, *, careful: bool) -> Any:
             opset=OPSET,
             input_names=[spec.tensor for spec in contract.inputs.values()],
             output_names=[spec.tensor for spec in contract.outputs.values()],
-            custom_op_handlers={op: (handler, []) for op, handler in handlers.items()},
+            custom_op_handlers={op: (handler, []) for op, handler in HANDLERS.items()},
         )
         model = optimizer.optimize_graph(graph, catch_errors=careful).make_model("", graph_name="model")
     for loop in (node for node in all_nodes(model.graph) if node.op_type == "Loop"):
@@ -101,49 +97,6 @@ def _name_apart(graph_def: Any) -> None:
     for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
         for node in (node for node in nodes if node.op == "If"):
             node.op = "StatelessIf"  # tf2onnx takes an If with no arguments for one that it has already converted
-
-
-def _marked_op(graph: Any, node: Any, name: str, arguments: Any) -> None:
-    wanted = json.loads(node.get_attr_value("token"))
-    node.type, node.domain = wanted["op"], wanted["domain"]
-    inputs = list(node.input)
-    for index in wanted["absent"]:
-        inputs.insert(index, "")
-    graph.replace_inputs(node, inputs)
-    node.attr.clear()
-    for key, value in wanted["attributes"].items():
-        node.set_attr(key, value)
-
-
-def _compare(graph: Any, node: Any, name: str, arguments: Any) -> None:
-    """tf2onnx compares integers as floats, to which large neighbours are equal."""
-    from onnx import TensorProto
-
-    node.type = node.type.replace("Equal", "OrEqual")
-    if graph.get_dtype(node.input[0]) not in (
-        TensorProto.FLOAT,
-        TensorProto.DOUBLE,
-        TensorProto.INT32,
-        TensorProto.INT64,
-    ):
-        wide = [graph.make_node("Cast", [item], attr={"to": TensorProto.DOUBLE}).output[0] for item in node.input]
-        graph.replace_inputs(node, wide)
-
-
-def _where(graph: Any, node: Any, name: str, arguments: Any) -> None:
-    """tf2onnx multiplies by the mask instead, which makes NaN of an infinity on the side that is not taken."""
-    from onnx import TensorProto
-
-    node.type = "Where"
-    dtype = graph.get_dtype(node.output[0])
-    if dtype in (TensorProto.BOOL, TensorProto.INT8, TensorProto.INT16, TensorProto.UINT16):  # Where has no kernel
-        for tensor in set(node.input[1:]):
-            wide = graph.make_node("Cast", [tensor], attr={"to": TensorProto.INT32}).output[0]
-            graph.replace_inputs(node, [node.input[0], *(wide if item == tensor else item for item in node.input[1:])])
-        narrow = graph.insert_new_node_on_output("Cast", node.output[0], f"{name}/narrow", to=dtype)
-        graph.copy_shape(node.output[0], narrow.output[0])
-        graph.set_dtype(narrow.output[0], dtype)
-        graph.set_dtype(node.output[0], TensorProto.INT32)
 
 
 def _name_ends(graph: Any, contract: Contract) -> None:

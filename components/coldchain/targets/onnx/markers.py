@@ -7,7 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from coldchain.arrays import Array
-from coldchain.targets.onnx.converter import MARKER_OP, ML_DOMAIN
+from coldchain.targets.onnx.converter import ML_DOMAIN
+from coldchain.targets.onnx.handlers import MARKER_OP
 
 
 def onnx_op(op: str, inputs: Sequence[Any], results: Sequence[Any], domain: str = "", **attributes: Any) -> list[Any]:

@@ -10,12 +10,11 @@ from coldchain.recipe import Recipe
 from coldchain.targets.openvino.converter import halve_weights
 from coldchain.targets.worker import in_worker
 from coldchain_registry.bundle import Contract
-from coldchain_registry.pyfunc_loader import import_openvino, open_openvino
+from coldchain_registry.pyfunc_loader import open_openvino
 
 if TYPE_CHECKING:
     from coldchain.graph.model import Graph
 
-__all__ = ["import_openvino", "load", "quantize", "write"]
 
 FILE_NAME = "model.xml"
 PRECISIONS = ("float16",)

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from coldchain.graph.matching import producer
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Tensor
 from coldchain.job import Machine
 from coldchain.passes.lowering.dense_lists import dense_lists
-from coldchain.passes.lowering.editing import producer
 from coldchain.passes.lowering.einsum import matmul_for_einsum
 from coldchain.passes.lowering.float_types import compute_in_float32
 from coldchain.passes.lowering.formulas import formulas_for

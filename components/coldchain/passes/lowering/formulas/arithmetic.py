@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.editing import Rule
+from coldchain.passes.lowering.rules import Rule
 
 
 def _times_unless_zero(x: Any, value: Any) -> Any:

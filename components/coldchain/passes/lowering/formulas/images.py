@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from coldchain.graph.evaluate import evaluate
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.editing import Rule, sizes_of
+from coldchain.passes.lowering.rules import Rule, sizes_of
 
 
 def _space_to_depth(node: Node, x: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.editing import Rule, sizes_of
+from coldchain.passes.lowering.rules import Rule, sizes_of
 
 
 def _column(vector: Any, like: Any) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.editing import Rule
+from coldchain.passes.lowering.rules import Rule
 
 
 def _fake_quant(node: Node, x: Any, low: Any = None, high: Any = None) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.editing import Rule, sizes_of
+from coldchain.passes.lowering.rules import Rule, sizes_of
 
 
 def _select(node: Node, condition: Any, then: Any, otherwise: Any) -> Any:

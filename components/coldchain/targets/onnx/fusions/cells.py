@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coldchain.arrays import Array
+from coldchain.graph.matching import operands
 from coldchain.graph.model import Body
 from coldchain.graph.node import Tensor
-from coldchain.passes.lowering.editing import operands
 from coldchain.targets.onnx.fusions.affine import Affine, Linear
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from coldchain.graph.matching import operands
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node
 from coldchain.graph.shapes import Shapes
-from coldchain.passes.lowering.editing import build, operands
+from coldchain.passes.lowering.rules import build
 from coldchain.targets.onnx.markers import onnx_op
 
 

@@ -12,10 +12,11 @@ from typing import Any
 import tensorflow as tf
 
 from coldchain.graph.calls import WHILE_OPS
+from coldchain.graph.matching import operands, producer
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor
 from coldchain.graph.shapes import Shapes
-from coldchain.passes.lowering.editing import build, operands, producer, sizes_of
+from coldchain.passes.lowering.rules import build, sizes_of
 from coldchain.passes.lowering.signatures import infer_signatures
 from coldchain.targets.onnx.fusions.affine import Linear
 from coldchain.targets.onnx.fusions.cells import Cell, find_cell

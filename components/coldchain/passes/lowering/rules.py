@@ -1,0 +1,75 @@
+"""Rules: rewrites that are written as ordinary TensorFlow code. They assume a graph with no control inputs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from coldchain.graph.graphdef import from_graph_def
+from coldchain.graph.model import Body, Graph
+from coldchain.graph.node import Tensor
+from coldchain.graph.shapes import Shapes
+from coldchain.passes.lowering.functions import inline
+
+Rule = Callable[..., Any]
+"""Takes a node and its inputs as TensorFlow tensors, and returns its new output or outputs, or None to leave it."""
+
+_LARGEST_VISIBLE_CONSTANT = 256
+
+
+def apply_rules(graph: Graph, rules: Mapping[str, Rule]) -> bool:
+    """Replace each node whose op has a rule by what the rule builds."""
+    changed = False
+    for body in graph.bodies():
+        nodes = [node for node in body if node.op in rules]
+        shapes = Shapes(graph, body)
+        moved: dict[Tensor, Tensor] = {}
+        for node in nodes:
+            results = build(graph, body, node.name, lambda *inputs: rules[node.op](node, *inputs), node.inputs, shapes)  # noqa: B023
+            moved |= {Tensor(node.name, port): result for port, result in enumerate(results)}
+        body.redirect(moved)
+        changed |= bool(moved)
+    return changed
+
+
+def build(
+    graph: Graph,
+    body: Body,
+    scope: str,
+    code: Callable[..., Any],
+    inputs: Sequence[Tensor],
+    shapes: Shapes,
+    specs: Mapping[int, Any] | None = None,
+) -> list[Tensor]:
+    """Add to `body` what the TensorFlow function `code` makes of `inputs`. It sees the values of small constants.
+
+    `specs` gives the type and shape of inputs, by position, where they are about to change.
+    """
+    specs = specs or {}
+    with tf.Graph().as_default() as traced:
+        given = [
+            tf.compat.v1.placeholder(specs[i].dtype, specs[i].shape) if i in specs else _stand_in(body, tensor, shapes)
+            for i, tensor in enumerate(inputs)
+        ]
+        results = code(*given)
+        if results is None:
+            return []
+        outputs = [tf.identity(result).op.name for result in tf.nest.flatten(results)]
+    fragment = from_graph_def(traced.as_graph_def())
+    fragment.main.inputs, fragment.main.outputs = [tensor.op.name for tensor in given], outputs
+    for node in fragment.nodes():
+        node.after = []
+    fragment.prune()
+    return inline(graph, body, fragment.main, inputs, scope, fragment.functions)
+
+
+def _stand_in(body: Body, tensor: Tensor, shapes: Shapes) -> Any:
+    value = body.constant(tensor)
+    if value is not None and value.size <= _LARGEST_VISIBLE_CONSTANT:
+        return tf.constant(value, body.dtype(tensor))
+    return tf.compat.v1.placeholder(body.dtype(tensor), shapes[tensor])
+
+
+def sizes_of(tensor: Any) -> list[Any]:
+    """In a rule: each size of a tensor of known rank, as a number where it is fixed."""
+    return [tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape)]
