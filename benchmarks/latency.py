@@ -24,6 +24,8 @@ from coldchain_registry.bundle import Manifest
 
 ROUNDS = 15
 SLICE_SECONDS = 0.08
+CACHED_BYTES = 2 << 20
+"""A smaller model's speed depends on where in the cache its weights fall, so each round has its own copies."""
 LARGEST_ERROR = 1e-3
 """Of the output's scale. A stock file that is further off than this counts as failed."""
 BASELINE = "stock frozen"
@@ -63,16 +65,19 @@ def measure(name: str, source: Path, reuse: bool) -> Result:
 
     feed, manifest = inputs_for(model, 1, seed=1), Manifest.read(bundle)
     tensor = tf.constant(feed)
-    calls: dict[str, Call] = {"tf.function": lambda: function(tensor).numpy()}
-    expected = calls["tf.function"]()
-    calls |= {key: caller(bundle / item.file, feed) for key, item in manifest.variants.items() if key != "tfjs"}
+    expected = function(tensor).numpy()
+    copies = range(ROUNDS if manifest.variants["graphdef"].size_bytes < CACHED_BYTES else 1)
+    calls: dict[str, list[Call]] = {"tf.function": [lambda: function(tensor).numpy()]}
+    for key, item in manifest.variants.items():
+        if key != "tfjs":
+            calls[key] = [caller(bundle / item.file, feed) for _ in copies]
     peers = {BASELINE: stock / "frozen.pb", "optimize_for_inference": stock / "optimized.pb"}
     peers |= {f"stock {key}/{file.stem}": file for key, end in TARGETS.items() for file in stock.glob(f"*{end}")}
     for key, file in peers.items():
         with contextlib.suppress(Exception):  # a stock file that does not load or run has failed
-            call = caller(file, feed)
-            if np.abs(call() - expected).max() <= LARGEST_ERROR * np.abs(expected).max():
-                calls[key] = call
+            loaded = [caller(file, feed) for _ in copies]
+            if np.abs(loaded[0]() - expected).max() <= LARGEST_ERROR * np.abs(expected).max():
+                calls[key] = loaded
     seconds: dict[str, float] = {}
     for key, value in sorted(interleaved(calls).items(), key=lambda item: item[1]):
         seconds.setdefault(key.partition("/")[0], value)  # each stock converter gets its best route
@@ -80,11 +85,15 @@ def measure(name: str, source: Path, reuse: bool) -> Result:
     return Result(seconds, str(manifest.fastest), (_count_nodes(ours), _count_nodes(peers[BASELINE])))
 
 
-def interleaved(calls: dict[str, Call]) -> dict[str, float]:
-    """Each takes a short turn in every round, so that drift hits all alike. The median of the turns' medians."""
+def interleaved(calls: dict[str, list[Call]]) -> dict[str, float]:
+    """Each takes a short turn in every round, so that drift hits all alike. The median of the turns' medians.
+
+    This shares no code with the timing that chooses a bundle's fastest variant, since it judges that choice.
+    """
     turns: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(ROUNDS):
-        for name, call in calls.items():
+    for number in range(ROUNDS):
+        for name, copies in calls.items():
+            call = copies[number % len(copies)]
             call()  # the others have emptied the caches
             times: list[float] = []
             while len(times) < 3 or sum(times) < SLICE_SECONDS:

@@ -1,6 +1,7 @@
 """The first steps of every target, and the way that each runs its own."""
 
 from coldchain.graph.model import Graph
+from coldchain.passes.fold_batch_norm import fold_batch_norm
 from coldchain.passes.lowering.batch_norm import plain_batch_norm
 from coldchain.passes.lowering.branches_for_case import branches_for_case
 from coldchain.passes.lowering.formulas import formulas_for
@@ -24,7 +25,7 @@ def prepare(graph: Graph) -> Graph:
     functional_flow(graph)
     lists_for_arrays(graph)
     graph.prune()
-    if rewired:
+    if fold_batch_norm(graph) or rewired:  # model.pb spells some biases as subtractions, for TensorFlow's sake
         _tidy(graph)
     lower(graph, branches_for_case, _NO_TARGET_HAS, plain_batch_norm)
     return graph
