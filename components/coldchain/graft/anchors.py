@@ -8,6 +8,8 @@ from coldchain_registry.errors import UsageError
 
 MAX_BYTES = 1 << 20
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|#+\s*[,;\t]).*")
+"""A spreadsheet's #DIV/0!, #N/A or ##### is no comment: it stands where a number was lost."""
 _FORM = "Write widths and heights in pixels, like 10,14, 23,27, 37,58."
 
 
@@ -31,7 +33,7 @@ def read_anchors(given: Path | tuple[float, ...]) -> Anchors:
         raise UsageError(f"Cannot read the anchors {given.name}: {error.strerror}.") from error
     except UnicodeError as error:
         raise UsageError(f"{given.name} is not UTF-8 text. Save it as UTF-8.") from error
-    lines = [line.partition("#")[0].strip() for line in text.split("\n")]
+    lines = [_COMMENT.sub("", line).strip() for line in text.split("\n")]
     if any(re.fullmatch(r"\[[a-z_]+\]", line) for line in lines):
         return _configured("\n".join(lines), given.name)
     return Anchors(_pairs(_listed(lines, given.name), given.name))
@@ -49,7 +51,7 @@ def _listed(lines: list[str], file: str) -> list[float]:
         line, where = re.sub(r"(?i)^anchors\s*[=:]", "", whole), f"Line {number} of {file}"
         if (row := _numbers(line)) is None:
             words = re.findall(r"[^\s,;|]+", line)
-            if rows or 2 * sum(bool(_NUMBER.fullmatch(word)) for word in words) >= max(len(words), 2):
+            if rows or "#" in line or 2 * sum(bool(_NUMBER.fullmatch(word)) for word in words) >= max(len(words), 2):
                 raise UsageError(f"{where} is not only numbers: {whole[:60]!r}. {_FORM}")
             if re.match(r"(?i)\W*h(eight)?\W+w(idth)?\W*$", line):
                 raise UsageError(f"{where} puts the height first. {_FORM}")
