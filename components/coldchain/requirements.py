@@ -27,7 +27,7 @@ def missing(target: str, *, to_write: bool = True) -> str | None:
         )
     names = (RUNTIMES[target], *(_CONVERTERS.get(target, ()) if to_write else ()))
     if absent := [name for name in names if not _version(name)]:
-        return f"The {target} target needs {' and '.join(absent)}. Install with: pip install 'coldchain[{target}]'"
+        return f"The {target} target needs {', '.join(absent)}. Install with: pip install 'coldchain[{target}]'"
     return None
 
 

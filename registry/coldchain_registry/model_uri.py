@@ -1,4 +1,4 @@
-"""`models:/NAME/VERSION` and `models:/NAME@ALIAS`."""
+"""`models:/NAME/VERSION`, `models:/NAME@ALIAS` and `models:/NAME/latest`."""
 
 import re
 from dataclasses import dataclass
@@ -7,11 +7,13 @@ from typing import Self
 from coldchain_registry.errors import UsageError
 
 EXPORT_SUFFIX = "-frozen"
-_FORM = re.compile(r"models:/(?P<name>[^/]+?)(?:/(?P<version>[0-9]{1,9})|@(?P<alias>[\w-]+))")
+_FORM = re.compile(r"models:/(?P<name>[^/]+?)(?:[/@](?i:latest)|/(?P<version>[0-9]{1,9})|@(?P<alias>[\w-]+))")
 
 
 @dataclass(frozen=True)
 class ModelUri:
+    """With neither a version nor an alias, it is the newest version."""
+
     name: str
     version: int | None = None
     alias: str | None = None
@@ -24,4 +26,6 @@ class ModelUri:
         return cls(match["name"], int(match["version"]) if match["version"] else None, match["alias"])
 
     def __str__(self) -> str:
-        return f"models:/{self.name}@{self.alias}" if self.alias else f"models:/{self.name}/{self.version}"
+        if self.alias:
+            return f"models:/{self.name}@{self.alias}"
+        return f"models:/{self.name}/{'latest' if self.version is None else self.version}"

@@ -19,6 +19,8 @@ from coldchain_registry.timeouts import fail_fast, request_seconds, transferring
 
 EXPORT_EXPERIMENT = "coldchain-exports"
 
+_NOT_GENERATIVE = {"mlflow.experimentKind": "custom_model_development"}
+"""Without this, MLflow's UI opens an experiment on traces and judges, and not on its runs."""
 _DATABASES = ("postgresql", "mysql", "mssql", "sqlite")
 _CALLER_FAULTS = ("INVALID_PARAMETER_VALUE", "PERMISSION_DENIED", "UNAUTHENTICATED", "RESOURCE_DOES_NOT_EXIST")
 
@@ -103,7 +105,7 @@ class Runs:
             if self.client.get_experiment_by_name(name) is None:
                 location = str(self.artifact_root / name) if self.artifact_root else None
                 with suppress(MlflowException):  # a racer may have created it; the next read tells
-                    self.client.create_experiment(name, artifact_location=location)
+                    self.client.create_experiment(name, artifact_location=location, tags=_NOT_GENERATIVE)
             experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
             raise Unavailable(f"MLflow at {self.shown_uri} did not create the experiment {name!r}.")

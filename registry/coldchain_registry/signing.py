@@ -32,6 +32,8 @@ def verify_bundle(folder: Path, trusted: TrustedKeys, *, allow_unsigned: bool = 
     """Check a bundle on disk, naming every file that is not as it should be."""
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder.")
+    if not any((folder / name).exists() for name in (Manifest.file_name, SIGNATURE_FILE)):
+        raise UsageError(f"{folder} is not a Coldchain bundle: it has no {Manifest.file_name}.")
     if links := [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_symlink()]:
         raise VerificationFailed(f"{folder} holds symbolic links, which no bundle does: {', '.join(links)}.")
     found = folder_digests(folder)

@@ -80,6 +80,10 @@ class Tracking(Runs):
         if uri.alias and uri.alias not in aliases:
             raise UsageError(f"Model {uri.name!r} has no alias {uri.alias!r}.{suggestion(uri.alias, aliases)}")
         number = aliases[uri.alias] if uri.alias else uri.version
+        if number is None:
+            if not (versions := self.versions(uri.name)):
+                raise UsageError(f"Model {uri.name!r} has no version yet.")
+            return versions[-1]
         with self.translated():
             try:
                 return _version(self.client.get_model_version(uri.name, str(number)))

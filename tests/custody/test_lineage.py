@@ -56,3 +56,23 @@ def test_what_is_unknown_is_said(shop):
             coldchain.lineage(subject)
     (trace,) = coldchain.lineage(write_bundle(Path("unsigned"))).exports
     assert trace.gaps == ["it is not signed, so nothing vouches for this", "no record of its training run"]
+
+
+def test_latest_is_the_newest_version_of_a_source_or_an_export(shop):
+    shop.export()
+    newest = shop.source()
+    export = coldchain.export("models:/m/latest")
+    assert (export.source, export.version) == (newest, 2)
+    assert coldchain.pull("models:/m-frozen@latest", "bundle").digest == export.digest
+    assert [item.uri for item in coldchain.lineage("models:/m/Latest").exports] == [export.uri]
+    shop.client.create_registered_model("empty")
+    with pytest.raises(coldchain.UsageError, match="no version yet"):
+        coldchain.export("models:/empty/latest")
+
+
+def test_a_folder_that_is_no_bundle_is_not_taken_for_a_tampered_one(shop):
+    Path("project").mkdir()
+    Path("project/link").symlink_to("elsewhere")
+    for command in (coldchain.verify, coldchain.lineage):
+        with pytest.raises(coldchain.UsageError, match="not a Coldchain bundle"):
+            command("project")
