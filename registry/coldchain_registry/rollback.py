@@ -1,7 +1,5 @@
 """Roll back: verify the previous holder, take the log's next slot, then make MLflow show it."""
 
-from typing import TYPE_CHECKING
-
 from coldchain_registry.aliases import (
     holder_record,
     open_log,
@@ -26,9 +24,6 @@ from coldchain_registry.moves import (
 )
 from coldchain_registry.promotion_log import Log
 from coldchain_registry.registry import Registry
-
-if TYPE_CHECKING:
-    pass
 
 
 def roll_back(registry: Registry, name: str, move: Move, signer: SigningKey) -> Promotion:
