@@ -6,10 +6,11 @@ Run it as `python -m benchmarks.latency [CORPUS] [--only MODEL]... [--reuse]`. I
 import argparse
 import contextlib
 import gc
+import random
 import shutil
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,13 +23,16 @@ from benchmarks.runtimes import THREADS, Call, caller
 from benchmarks.stock import load_function
 from coldchain_registry.bundle import Manifest
 
-ROUNDS = 15
-SLICE_SECONDS = 0.08
+ROUNDS = 75
+SLICE_SECONDS = 0.02
+COPIES = 15
 CACHED_BYTES = 2 << 20
-"""A smaller model's speed depends on where in the cache its weights fall, so each round has its own copies."""
+"""A smaller model's speed depends on where in the cache its weights fall, so the rounds go through several copies."""
 LARGEST_ERROR = 1e-3
 """Of the output's scale. A stock file that is further off than this counts as failed."""
 BASELINE = "stock frozen"
+CONTROL = "itself"
+"""The chosen variant, loaded a second time. How far it is from the first shows the noise."""
 TARGETS = {"onnx": ".onnx", "litert": ".tflite", "openvino": ".xml"}
 COLUMNS = ["tf.function", "optimize_for_inference", *(f"stock {name}" for name in TARGETS), "graphdef", *TARGETS]
 QUANTIZED = "resnet50"
@@ -36,17 +40,19 @@ QUANTIZED = "resnet50"
 
 @dataclass(frozen=True)
 class Result:
-    seconds: dict[str, float]
+    seconds: dict[str, list[float]]
+    """For each round."""
     fastest: str
     """The variant that the export itself chose, in a measurement of its own."""
     nodes: tuple[int, int]
 
     def speed_up(self, name: str, over: str = BASELINE) -> float:
-        return self.seconds[over] / self.seconds[name]
+        """A shared machine's speed drifts, so only times from one round are divided."""
+        return float(np.median(np.divide(self.seconds[over], self.seconds[name])))
 
     @property
     def best_stock(self) -> str:
-        return min((name for name in self.seconds if name.startswith("stock")), key=self.seconds.__getitem__)
+        return max((name for name in self.seconds if name.startswith("stock")), key=self.speed_up)
 
 
 def measure(name: str, source: Path, reuse: bool) -> Result:
@@ -66,11 +72,12 @@ def measure(name: str, source: Path, reuse: bool) -> Result:
     feed, manifest = inputs_for(model, 1, seed=1), Manifest.read(bundle)
     tensor = tf.constant(feed)
     expected = function(tensor).numpy()
-    copies = range(ROUNDS if manifest.variants["graphdef"].size_bytes < CACHED_BYTES else 1)
+    copies = range(COPIES if manifest.variants["graphdef"].size_bytes < CACHED_BYTES else 1)
     calls: dict[str, list[Call]] = {"tf.function": [lambda: function(tensor).numpy()]}
     for key, item in manifest.variants.items():
         if key != "tfjs":
             calls[key] = [caller(bundle / item.file, feed) for _ in copies]
+    calls[CONTROL] = [caller(bundle / manifest.variants[manifest.fastest].file, feed) for _ in copies]
     peers = {BASELINE: stock / "frozen.pb", "optimize_for_inference": stock / "optimized.pb"}
     peers |= {f"stock {key}/{file.stem}": file for key, end in TARGETS.items() for file in stock.glob(f"*{end}")}
     for key, file in peers.items():
@@ -78,30 +85,30 @@ def measure(name: str, source: Path, reuse: bool) -> Result:
             loaded = [caller(file, feed) for _ in copies]
             if np.abs(loaded[0]() - expected).max() <= LARGEST_ERROR * np.abs(expected).max():
                 calls[key] = loaded
-    seconds: dict[str, float] = {}
-    for key, value in sorted(interleaved(calls).items(), key=lambda item: item[1]):
-        seconds.setdefault(key.partition("/")[0], value)  # each stock converter gets its best route
     ours = bundle / manifest.variants["graphdef"].file
-    return Result(seconds, str(manifest.fastest), (_count_nodes(ours), _count_nodes(peers[BASELINE])))
+    routes = Result(interleaved(calls), manifest.fastest, (_count_nodes(ours), _count_nodes(peers[BASELINE])))
+    # Each stock converter gets its best route, which comes last.
+    best = {key.partition("/")[0]: routes.seconds[key] for key in sorted(calls, key=routes.speed_up)}
+    return replace(routes, seconds=best)
 
 
-def interleaved(calls: dict[str, list[Call]]) -> dict[str, float]:
-    """Each takes a short turn in every round, so that drift hits all alike. The median of the turns' medians.
+def interleaved(calls: dict[str, list[Call]]) -> dict[str, list[float]]:
+    """The median time of each turn. In every round each takes a short one, in a new order.
 
     This shares no code with the timing that chooses a bundle's fastest variant, since it judges that choice.
     """
     turns: dict[str, list[float]] = {name: [] for name in calls}
     for number in range(ROUNDS):
-        for name, copies in calls.items():
-            call = copies[number % len(copies)]
+        for name in random.Random(number).sample(list(calls), len(calls)):
+            call = calls[name][number % len(calls[name])]
             call()  # the others have emptied the caches
             times: list[float] = []
-            while len(times) < 3 or sum(times) < SLICE_SECONDS:
+            while sum(times) < SLICE_SECONDS:
                 start = time.perf_counter()
                 call()
                 times.append(time.perf_counter() - start)
             turns[name].append(statistics.median(times))
-    return {name: statistics.median(medians) for name, medians in turns.items()}
+    return turns
 
 
 def _count_nodes(file: Path) -> int:
@@ -113,7 +120,7 @@ def report(results: dict[str, Result]) -> None:
     print_table(
         ["model", f"{BASELINE}, ms", *COLUMNS],
         (
-            [name, f"{result.seconds[BASELINE] * 1000:.3g}"]
+            [name, f"{statistics.median(result.seconds[BASELINE]) * 1000:.3g}"]
             + [f"{result.speed_up(key):.2f}" if key in result.seconds else "fails" for key in COLUMNS]
             for name, result in results.items()
         ),
@@ -121,14 +128,15 @@ def report(results: dict[str, Result]) -> None:
     rows = []
     for name, result in results.items():
         chosen, (ours, stock) = result.fastest, result.nodes
-        ratios = [f"{result.speed_up(chosen, over):.2f}" for over in (BASELINE, result.best_stock)]
+        ratios = [f"{result.speed_up(chosen, over):.2f}" for over in (BASELINE, result.best_stock, CONTROL)]
         rows.append([name, chosen, *ratios, f"{ours:,} of {stock:,} ({ours / stock:.0%})"])
     means = [
         statistics.geometric_mean(result.speed_up(result.fastest) for result in results.values()),
         statistics.geometric_mean(result.speed_up(result.fastest, result.best_stock) for result in results.values()),
     ]
-    rows.append(["geometric mean", "", *(f"{mean:.2f}" for mean in means), ""])
-    print_table(["model", "chosen", f"over {BASELINE}", "over the best stock file", "graphdef nodes"], rows)
+    rows.append(["geometric mean", "", *(f"{mean:.2f}" for mean in means), "", ""])
+    overs = [f"over {name}" for name in (BASELINE, "the best stock file", CONTROL)]
+    print_table(["model", "chosen", *overs, "graphdef nodes"], rows)
     if quantized := results.get(QUANTIZED):
         for over in dict.fromkeys(["onnx", quantized.fastest]):
             print(f"{QUANTIZED}: onnx-int8 runs {quantized.speed_up('onnx-int8', over):.2f} times as fast as {over}\n")
