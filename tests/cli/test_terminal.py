@@ -44,12 +44,17 @@ def test_off_a_terminal_progress_is_plain_lines_and_nothing_else(model):
     assert {"Loading", "Freezing", "Checking"} <= steps and all(step.endswith("ing") for step in steps)
 
 
+def as_in_front():
+    """A shell starts a background job with Ctrl-C ignored, and children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_ctrl_c_on_a_terminal_stops_cleanly(model, tmp_path):
     ours, theirs = pty.openpty()
     (scratch := tmp_path / "scratch").mkdir()
     environment = os.environ | {"TERM": "xterm", "TMPDIR": str(scratch)}
     with (
-        subprocess.Popen(FREEZE, stdout=theirs, stderr=theirs, env=environment) as process,
+        subprocess.Popen(FREEZE, stdout=theirs, stderr=theirs, env=environment, preexec_fn=as_in_front) as process,
         os.fdopen(ours, "rb", 0) as screen,
     ):
         os.close(theirs)
