@@ -180,3 +180,10 @@ def test_inputs_may_widen_and_outputs_may_narrow(inputs, outputs, breaks):
 
     found = contract_breaks(contract({"x": (None, 4)}, {"y": (None, 3)}), contract(inputs, outputs))
     assert len(found) == len(breaks) and all(map(str.startswith, found, breaks))
+
+
+def test_a_version_of_none_is_not_taken_for_the_newest(shop):
+    shop.export()
+    with pytest.raises(coldchain.UsageError, match="which version"):
+        coldchain.promote("m-frozen", None, "production")
+    assert shop.aliases() == {}

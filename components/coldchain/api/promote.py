@@ -34,6 +34,8 @@ def promote(
     `operation` is an id that is the same on every try, so that a late retry cannot repeat the move.
     Raises `CheckFailed`, whose `promotion` has every verdict, if a gate fails. A dry run returns them instead.
     """
+    if version is None:  # as a URI it would mean the newest
+        raise UsageError(f"Say which version of {name} to promote.")
     move = Move(alias, current_user() if by is None else by, reason, approved_by, waive or {}, operation)
     services = Services(config)
     policy = _gates(services.settings, name, alias)
