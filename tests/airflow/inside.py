@@ -137,7 +137,7 @@ def test_only_the_tasks_that_sign_go_to_the_signing_queue():
     assert [task.task_id for task in tasks if task.queue == "vault"] == ["export.publish", "promote", "record_answer"]
 
 
-def test_the_other_tasks_need_only_public_keys(shop, monkeypatch):  # noqa: F811
+def test_the_other_tasks_need_only_public_keys(shop):  # noqa: F811
     shop.promoted()
     configure('[models.m.policy.aliases.production]\nfollow = "champion"\napproval = true')
     shop.source(alias="champion")

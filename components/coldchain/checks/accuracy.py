@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from coldchain.arrays import Array, Arrays, is_float
+from coldchain.checks.judge import DOES_NOT_RUN
 from coldchain.checks.variants import variant_digests
 from coldchain.graph.errors import brief
 from coldchain.job import Machine
@@ -52,7 +53,7 @@ def check_accuracy(
     except ColdchainError:
         raise
     except Exception as error:  # each runtime has exceptions of its own
-        outputs = dict.fromkeys(pairs, OutputCheck(verdict="fail", reason=f"it does not run: {brief(error)}"))
+        outputs = dict.fromkeys(pairs, OutputCheck(verdict="fail", reason=f"{DOES_NOT_RUN}: {brief(error)}"))
     else:
         outputs = {output: judge_accuracy(found, budget) for output, found in pairs.items()}
     failed = any(check.verdict == "fail" for check in outputs.values())

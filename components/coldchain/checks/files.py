@@ -7,7 +7,7 @@ from typing import Any
 
 from coldchain.arrays import Arrays, Runner
 from coldchain.checks.accuracy import check_accuracy
-from coldchain.checks.judge import failed, judge
+from coldchain.checks.judge import DOES_NOT_LOAD, failed, judge
 from coldchain.checks.pairing import by_name, pair_inputs, pair_outputs
 from coldchain.checks.variants import check_variant
 from coldchain.graph.errors import brief
@@ -55,7 +55,7 @@ def judge_lone(
             ends = module.ends_of(Path(file))
             run = stack.enter_context(module.load(Path(file), ends, Machine(**settings)))
         except Exception as error:  # each runtime has exceptions of its own
-            return failed(Contract(**ours), f"it does not load: {brief(error)}").model_dump(), {}, {}
+            return failed(Contract(**ours), f"{DOES_NOT_LOAD}: {brief(error)}").model_dump(), {}, {}
         check, inputs, outputs = judge_paired(run, ends, Contract(**ours), Path(reference), told)
     return check.model_dump(), inputs, outputs
 

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from coldchain.checks.divergence import first_divergence
 from coldchain.checks.failures import failing_probe, how_to_reproduce
 from coldchain.checks.files import judge_in_bundle, judge_lone, judge_paired
-from coldchain.checks.judge import failed, worst
+from coldchain.checks.judge import DOES_NOT_LOAD, failed, worst
 from coldchain.checks.samples.fitting import listed
 from coldchain.checks.variants import check_variant
 from coldchain.graph.calls import inline_calls
@@ -88,7 +88,7 @@ def _in_bundle(bundle: Path, name: str, variant: Variant, contract: Contract, wo
         graph = from_graph_def(tf.compat.v1.GraphDef.FromString((bundle / variant.file).read_bytes()), theirs)
         inline_calls(graph)
     except (OSError, DecodeError, KeyError, ValueError) as error:
-        return failed(contract, f"it does not load: {brief(error)}"), None
+        return failed(contract, f"{DOES_NOT_LOAD}: {brief(error)}"), None
     scan_call(graph, bundle, recipe.trust_source)
     return check_variant(bundle, name, variant, work.reference, machine), graph
 

@@ -51,16 +51,16 @@ def rewrite_layer_norms(graph: Graph, normalize: Normalize) -> None:
 def rewrite_gelus(graph: Graph) -> None:
     """The exact GELU and its approximation by tanh differ by up to 5e-4, so each stays what it is."""
     values = np.linspace(-8, 8, 101, dtype=np.float32)
+    expected = {op: gelu(tf.constant(values)).numpy() for op, gelu in _GELUS.items()}
     for body in graph.bodies():
         shapes, readers = Shapes(graph, body), body.consumers()
         for node in [node for node in body if node.op in _GELUS and node.attr("T") == tf.float32]:
-            gelu = _GELUS[node.op]
             for x in _polynomial_sources(body, node.inputs[0]):
                 region = _region(body, readers, x, _POLYNOMIAL, 0, also=node)
                 for name in sorted(region.descendants([node.name])) if node.name in region.nodes else ():
                     found = computed(graph, region, {x: values}, [Tensor(name)])
-                    if found and _agree(found[0], gelu(tf.constant(values)).numpy()):
-                        _replace(graph, body, name, gelu, x, shapes)
+                    if found and _agree(found[0], expected[node.op]):
+                        _replace(graph, body, name, _GELUS[node.op], x, shapes)
     graph.prune()
 
 
