@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from coldchain_registry.bundle import Checks, Manifest
+from coldchain_registry.bundle import Checks, Manifest, own_outputs_file
 from coldchain_registry.errors import ColdchainError, UsageError
 
 _BUNDLE_FILES = {
@@ -44,8 +44,8 @@ def _require_replaceable(destination: Path) -> None:
     if not destination.is_dir() or destination == Path.cwd():
         raise UsageError(f"{destination} is a file or the working folder. Name a new folder for the bundle.")
     try:
-        ours = _BUNDLE_FILES | Checks.read(destination).files.keys()
         variants = set(Manifest.read(destination).variants)
+        ours = {*_BUNDLE_FILES, *Checks.read(destination).files, *map(own_outputs_file, variants)}
     except ColdchainError:
         ours, variants = set(), set()
     for entry in destination.iterdir():

@@ -4,7 +4,7 @@ import sys
 import coldchain
 from coldchain import pipeline
 from coldchain.job import Work
-from coldchain_registry.bundle import Checks, Manifest
+from coldchain.probes import write_probes
 from coldchain_registry.model_uri import ModelUri
 from tests.custody.shop import configure
 from tests.models import register, tiny_keras
@@ -27,17 +27,15 @@ def test_only_a_replay_needs_tensorflow(shop):
 
 
 def test_a_replay_runs_the_stored_probes_and_says_where_it_could_not(services, in_process, tmp_path):
-    right, wrong = Work(tmp_path / "right"), Work(tmp_path / "wrong")
-    for seed, work in enumerate([right, wrong]):
+    right, wrong, bare = works = [Work(tmp_path / name) for name in ("right", "wrong", "bare")]
+    for seed, work in enumerate(works):
         pipeline.pull(services, work, ModelUri.parse(register(services, tiny_keras(seed))))
         pipeline.build(services, work)
     # Signed as it is, so only running it can tell that its probes are another model's.
     (wrong.bundle / "probes.npz").write_bytes((right.bundle / "probes.npz").read_bytes())
-    manifest, checks = Manifest.read(right.bundle), Checks.read(right.bundle)
-    manifest.variants["graphdef-int8"] = manifest.variants["graphdef"]
-    checks.variants["graphdef-int8"] = checks.variants["graphdef"].model_copy(update={"verdict": "approximate"})
-    manifest.write(right.bundle), checks.write(right.bundle)
-    pipeline.publish(services, right), pipeline.publish(services, wrong)
+    write_probes(bare.bundle / "probes.npz", [])
+    for work in works:
+        pipeline.publish(services, work)
 
     assert coldchain.audit().ok
     audit = coldchain.audit(replay=True)
@@ -45,4 +43,4 @@ def test_a_replay_runs_the_stored_probes_and_says_where_it_could_not(services, i
     assert [(item.subject, 'output "scores"' in item.detail) for item in audit.findings] == [
         ("models:/tiny-frozen/2", True)
     ]
-    assert [item.detail.partition(":")[0] for item in audit.notes] == ["graphdef-int8 was not replayed"]
+    assert [item.detail.partition(":")[0] for item in audit.notes] == ["graphdef was not replayed"]

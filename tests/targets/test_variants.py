@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,11 @@ import coldchain
 from coldchain.checks.timing import by_speed
 from coldchain.cli.summaries import bundle_summary
 from coldchain.job import Machine
+from coldchain.probes import read_probes, write_probes
+from coldchain.replay import replay_bundle
+from coldchain.settings import Settings
+from coldchain.targets.worker import shared_worker
+from coldchain_registry.folders import bundle_folder
 from coldchain.targets.tfjs.packages import tfjs_packages
 from coldchain_registry.mlmodel import write_mlflow_model
 from coldchain_registry.pyfunc_loader import import_openvino, open_onnx
@@ -88,6 +94,22 @@ def test_a_lower_precision_is_smaller_and_only_approximate(bundle):
         assert 1e-5 < check.outputs["scores"].scaled_error <= 0.2
         assert variant.size_bytes < bundle.manifest.variants[variant.target].size_bytes
     assert {bundle.checks.variants[name].verdict for name in FULL} == {bundle.checks.verdict} == {"pass"}
+
+
+def test_a_replay_holds_a_lower_precision_to_what_it_gave_when_it_was_checked(bundle):
+    kept = Path("frozen/probes-onnx-int8.npz")
+    probes = list(read_probes(kept, bundle.contract.model_copy(update={"inputs": {}})))
+    write_probes(kept, (replace(probe, outputs={"scores": -probe.outputs["scores"]}) for probe in probes))
+    with shared_worker() as child:
+        count, remarks = replay_bundle(Settings(), child, Path("frozen"), "the export")
+    assert count == 13
+    assert [item.detail.partition(":")[0] for item in remarks] == ["onnx-int8 does not give the outputs that were stored"]
+
+
+def test_a_bundle_with_every_variant_can_be_replaced(bundle):
+    with bundle_folder(Path("frozen")) as fresh:
+        (fresh / "new").touch()
+    assert [path.name for path in Path("frozen").iterdir()] == ["new"]
 
 
 @pytest.mark.parametrize("variant", FULL)

@@ -8,6 +8,7 @@ from typing import Any
 from coldchain.checks.failures import explained
 from coldchain.checks.files import judge_in_bundle
 from coldchain.checks.judge import why_it_cannot_run, worst
+from coldchain.checks.own_outputs import keep_own_outputs
 from coldchain.checks.timing import by_speed, hardware, time_variants
 from coldchain.checks.variants import faults, require_pass, variant_digests
 from coldchain.job import Machine, Work
@@ -67,7 +68,15 @@ def _passed(work: Work, name: str, variant: Variant, earlier: VariantCheck | Non
         require_pass(name, explained(result, name, work, machine))
     elif result.verdict != "approximate":
         raise CheckFailed(" ".join(faults(result)))
+    else:
+        arguments = (str(work.bundle.absolute()), name, machine.model_dump(mode="json"))
+        in_worker(_keep_outputs, *arguments, what=f"The {name} variant's runtime", machine=machine)
     return result
+
+
+def _keep_outputs(bundle: str, name: str, settings: dict[str, Any]) -> None:
+    """The worker's side of keeping a lower precision's outputs."""
+    keep_own_outputs(Path(bundle), name, Machine(**settings))
 
 
 def _timed(work: Work, manifest: Manifest, recipe: Recipe, machine: Machine) -> Manifest:

@@ -39,6 +39,7 @@ __all__ = [
     "Variant",
     "VariantCheck",
     "Verdict",
+    "own_outputs_file",
     "shape_fits",
 ]
 
@@ -46,6 +47,11 @@ PROBES_FILE = "probes.npz"
 REPORT_FILE = "report.html"
 PROVENANCE_FILE = "provenance.json"
 SIGNATURE_FILE = "model.sig"
+
+
+def own_outputs_file(variant: str) -> str:
+    """The file that holds what a lower-precision variant gave on the probes."""
+    return f"probes-{variant}.npz"
 
 
 class Bundle(Record):
