@@ -22,9 +22,9 @@ from coldchain.job import Machine
 from coldchain.probes import read_probes, write_probes
 from coldchain.replay import replay_bundle
 from coldchain.settings import Settings
+from coldchain.targets.tfjs.packages import tfjs_packages
 from coldchain.targets.worker import shared_worker
 from coldchain_registry.folders import bundle_folder
-from coldchain.targets.tfjs.packages import tfjs_packages
 from coldchain_registry.mlmodel import write_mlflow_model
 from coldchain_registry.pyfunc_loader import import_openvino, open_onnx
 from tests.models import normal, register, tiny_keras
@@ -103,7 +103,9 @@ def test_a_replay_holds_a_lower_precision_to_what_it_gave_when_it_was_checked(bu
     with shared_worker() as child:
         count, remarks = replay_bundle(Settings(), child, Path("frozen"), "the export")
     assert count == 13
-    assert [item.detail.partition(":")[0] for item in remarks] == ["onnx-int8 does not give the outputs that were stored"]
+    assert [item.detail.partition(":")[0] for item in remarks] == [
+        "onnx-int8 does not give the outputs that were stored"
+    ]
 
 
 def test_a_bundle_with_every_variant_can_be_replaced(bundle):

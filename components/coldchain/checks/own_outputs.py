@@ -35,9 +35,10 @@ def judge_own_outputs(bundle: Path, name: str, machine: Machine) -> dict[str, Ou
     outputs_only = Contract(inputs={}, outputs=Contract.read(bundle).outputs)
     kept = read_probes(bundle / own_outputs_file(name), outputs_only)
     pairs = list(zip(kept, _answers(bundle, name, machine), strict=True))
+    budgets = {output: item.tolerance or 0 for output, item in Checks.read(bundle).variants[name].outputs.items()}
     return {
-        output: judge_accuracy([(then.outputs[output], now.outputs[output]) for then, now in pairs], item.tolerance or 0)
-        for output, item in Checks.read(bundle).variants[name].outputs.items()
+        output: judge_accuracy([(then.outputs[output], now.outputs[output]) for then, now in pairs], budget)
+        for output, budget in budgets.items()
     }
 
 
