@@ -54,6 +54,27 @@ def test_keys_come_from_the_models_table_and_from_outside_it(keys):
     assert set(together(fed(freeze("model")))) > set(keys)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "penalty", "counts"),
+    [
+        ("int32", lambda mask: (1 - mask) * -10000, 1),
+        ("bool", lambda mask: (mask - 1) * 1e9, 1),
+        ("float32", lambda mask: mask * -1e9, 0),
+    ],
+)
+def test_an_attention_mask_is_zeros_and_ones_and_hides_no_whole_row(dtype, penalty, counts):
+    def model(x, m):
+        return {"y": tf.nn.softmax(x + penalty(tf.cast(m, "float32")[:, None]))}
+
+    masks = fed(frozen(model, x=[None, 2, None], m=(dtype, [None, None])), "m")
+    assert set(together(masks)) == {0, 1}
+    assert all((mask[:, 0] == counts).all() for mask in masks)
+
+
+def test_a_sound_that_is_scaled_up_is_no_mask():
+    assert len(set(together(fed(frozen(lambda x: {"y": x * 32768}, x=[None, 9]))))) > 100
+
+
 def parsed(x):
     features = {"age": tf.io.FixedLenFeature([2], tf.float32), "tags": tf.io.VarLenFeature(tf.int64)}
     record = tf.io.parse_example(x, features)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from coldchain.arrays import Array
+from coldchain.arrays import Array, is_float
 from coldchain.graph.flow import Flow, Place
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Node, Tensor
@@ -22,6 +22,7 @@ _MOVE_ANY = frozenset({"ConcatV2", "Pack", "Select", "SelectV2", "Split", "Spars
 _KEEP_SHAPE = frozenset({"Cast", "Mul", "Sub", "Add", "AddV2", "RealDiv", "StopGradient", "EnsureShape"})
 _KERNEL_AXES = {"MatMul": 2, "BatchMatMulV2": 2, "Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}
 _SIZE_ARGUMENTS = {"Fill": 0, "Range": 1, "Tile": 1, "BroadcastTo": 1, "Pad": 1, "PadV2": 1, "RandomUniform": 0}
+_LEAST_PENALTY = 1000  # what a mask takes off the scores of the places that it hides
 _SETTING = re.compile(r"(?i)keep|dropout|(?<![a-z])rate|phase|is_training|thresh")
 _EXAMPLE_OPS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 
@@ -39,6 +40,8 @@ class Hint:
     """The size of the last axis."""
     sets_size: bool = False
     """The values decide how large some tensor is."""
+    attended: int | None = None
+    """The values are an attention mask, in which this one of 0 and 1 marks the places that count."""
     may_be_rate: bool = False
     """The graph draws random numbers, and a single number may say how much they count."""
     features: dict[str, "Feature"] | None = None
@@ -77,6 +80,7 @@ class Hints:
 
     def of_input(self, tensor: str) -> Hint:
         hint = self._at(start := Place("", Tensor.parse(tensor)))
+        hint.attended = self._attended(start)
         hint.may_be_rate = draws_random_numbers(self._flow.graph)
         if _SETTING.search(tensor) or (hint.rank is None and self._flow.node(start).attr("dtype").is_bool):
             hint.rank = 0  # TF1 code seldom gives such a placeholder a shape
@@ -87,6 +91,24 @@ class Hints:
             for _, node, index in self._reads(start, _computed_from)
         )
         return hint
+
+    def _attended(self, start: Place) -> int | None:
+        """A mask is turned into a penalty by `(1 - mask) * -10000`, `(mask - 1) * 1e9` or `mask * -1e9`."""
+
+        def ports(place: Place, node: Node, index: int) -> list[int]:
+            return [0] if node.op in ("Sub", "Mul") else self._moved_to(place, node, index)
+
+        def number(scope: str, tensor: Tensor) -> float:
+            value = self._constant(scope, tensor)
+            return float(value.item()) if value is not None and value.size == 1 and is_float(value) else 0
+
+        flipped = False
+        for scope, node, index in self._reads(start, ports):
+            other = number(scope, node.inputs[1 - index]) if node.op in ("Sub", "Mul") else 0
+            flipped |= node.op == "Sub" and other == 1
+            if node.op == "Mul" and (abs(other) if flipped else -other) >= _LEAST_PENALTY:
+                return int(flipped)
+        return None
 
     def _at(self, start: Place) -> Hint:
         hint = Hint()

@@ -39,10 +39,18 @@ class Draw:
         if dtype == "string":
             texts = [self._text(hint) for _ in range(int(np.prod(shape)))]
             return np.array(texts, dtype=object).reshape(shape)
+        if hint.attended is not None and hint.rows is None and len(shape) > 1:
+            return np.asarray(self._counting(shape) == hint.attended, numpy_dtype(dtype))
         if dtype == "bool":
             flag = self.number >> position % 3 & 1 if self.daring is Daring.FULL else self.daring is Daring.ONES
             return np.asarray(self.random.random(shape) < 0.6 if np.prod(shape) > 1 else np.full(shape, bool(flag)))
         return np.asarray(self._numbers(name, dtype, shape, hint)).astype(numpy_dtype(dtype))
+
+    def _counting(self, shape: Shape) -> Array:
+        """Under any other mask a whole row's scores get the penalty, and rounding then swamps them in any runtime."""
+        counts = self.random.random(shape) < (0.7 if self.number % 2 and self.daring is Daring.FULL else 1)
+        counts[..., 0] = True
+        return counts
 
     def _numbers(self, name: str, dtype: str, shape: Shape, hint: Hint) -> Array:
         count, whole = np.prod(shape), "int" in dtype
