@@ -6,6 +6,7 @@ from coldchain.arrays import Arrays, Runner
 from coldchain.freezing.assets import inline_assets
 from coldchain.freezing.dead_branches import drop_dead_branches
 from coldchain.freezing.drop_control_edges import drop_control_edges
+from coldchain.freezing.groups import split_groups
 from coldchain.freezing.resources import Resources
 from coldchain.freezing.state import make_state_explicit, stateless_runner
 from coldchain.freezing.tables import freeze_tables
@@ -46,6 +47,7 @@ def freeze_source(source: Source, *, explicit_state: bool = False) -> Frozen:
         changed |= freeze_variables(Resources(graph, source))
     state = make_state_explicit(graph, source, allowed=explicit_state)
     freeze_tables(Resources(graph, source))
+    split_groups(graph, "Conv3D")
     while drop_control_edges(graph):
         graph.prune()
     graph.prune()

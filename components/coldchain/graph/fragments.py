@@ -17,3 +17,8 @@ def trace_fragment(function: Callable[..., Sequence[Any]], specs: Sequence[Any])
     body.outputs = [tensor.op.name for tensor in concrete.outputs]
     body.prune()
     return body
+
+
+def sizes_of(tensor: Any) -> list[Any]:
+    """Each size of a tensor of known rank, as a number where it is fixed."""
+    return [tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape)]

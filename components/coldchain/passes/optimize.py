@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from coldchain.freezing.dead_branches import drop_dead_branches
 from coldchain.freezing.drop_control_edges import drop_control_edges
 from coldchain.graph.model import Graph
+from coldchain.passes.depthwise_for_groups import depthwise_for_groups
 from coldchain.passes.drop_identities import drop_identities
 from coldchain.passes.drop_no_ops import drop_no_ops
 from coldchain.passes.fold_batch_norm import fold_batch_norm
@@ -24,6 +25,7 @@ OPTIMIZATIONS: tuple[Pass, ...] = (
     fold_constants,
     fold_batch_norm,
     fold_padding,
+    depthwise_for_groups,
     simplify_shapes,
     drop_no_ops,
     drop_dead_branches,

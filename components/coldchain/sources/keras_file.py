@@ -44,6 +44,10 @@ def load(request: Request) -> Source:
     if not recipe.trust_source:
         refuse_stored_code(config, custom, request)
     model = _load_model(path, suffix, major, custom, request)
+    if major == 3:
+        from coldchain.sources.keras_time import fold_time_into_batch
+
+        fold_time_into_batch(model)
     specs, structure = _inputs(model, request)
     names = list(
         getattr(model, "output_names", None) or [layer.name for layer in model.layers[-1:] if _is_sequential(model)]

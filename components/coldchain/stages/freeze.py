@@ -127,7 +127,10 @@ def _blame(check: VariantCheck, passes: Sequence[Pass], reference: Path, work: W
             "its function computes something else when it is traced than when it is run eagerly."
         )
     else:
-        stage = "The graph differs before any pass has run, so freezing introduced the fault."
+        stage = (
+            "The graph differs before any pass has run, so freezing introduced the fault, "
+            "unless a layer computes something else when it is traced than when it is called."
+        )
     # The input to keep is the one for the whole model, which has the same number in the other file.
     contract = plain.graph.contract
     again = how_to_reproduce(failing_probe(check, work.reference, contract), contract, work, machine)
