@@ -39,17 +39,17 @@ def only_onnx_and_litert(monkeypatch):
 
 
 def test_a_named_target_that_lacks_an_op_exits_3_with_no_noise(cli):
-    status, _, errors = cli("freeze", saved(lambda x: tf.math.cumprod(x, 1)), "-o", "bundle", "--target", "litert")
+    status, _, errors = cli("freeze", saved(tf.linalg.det, (None, 2, 2)), "-o", "bundle", "--target", "litert")
     assert (status, Path("bundle").exists()) == (3, False)
-    assert "LiteRT lacks ops that the model uses: Cumprod" in errors
+    assert "LiteRT lacks ops that the model uses: MatrixDeterminant" in errors
     assert "loc(" not in errors
 
 
 def test_auto_leaves_out_each_target_with_its_reason(only_onnx_and_litert):
-    manifest = freeze(saved(lambda x: tf.math.cumprod(x, 1)), "auto").manifest
+    manifest = freeze(saved(tf.linalg.det, (None, 2, 2)), "auto").manifest
     assert list(manifest.variants) == ["graphdef", "onnx"]
     assert sorted(path.name for path in Path("bundle").iterdir() if path.is_dir()) == ["graphdef", "onnx"]
-    for name, reason in {"litert": "Cumprod", "openvino": "coldchain[openvino]", "tfjs": "nodejs"}.items():
+    for name, reason in {"litert": "MatrixDeterminant", "openvino": "coldchain[openvino]", "tfjs": "nodejs"}.items():
         assert reason in manifest.skipped[name]
 
 

@@ -6,9 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from coldchain.graph.model import Graph
-from coldchain.graph.node import Node
 from coldchain.graph.shapes import Shapes
-from coldchain.passes.lowering.rules import apply_rules, build
+from coldchain.passes.lowering.rules import build
 
 _OPS = frozenset({"Conv2D", "Conv3D", "DepthwiseConv2dNative"})
 
@@ -33,21 +32,6 @@ def known_channels(graph: Graph) -> bool:
 
 def _reshaped(rank: int, channels: int, image: Any) -> Any:
     return tf.reshape(image, [*(tf.shape(image)[axis] for axis in range(rank - 1)), channels])
-
-
-def split_groups(graph: Graph) -> bool:
-    """Write a grouped convolution as one convolution for each group."""
-    return apply_rules(graph, {"Conv2D": _split})
-
-
-def _split(node: Node, x: Any, kernel: Any) -> Any:
-    if x.shape.rank != 4 or kernel.shape.rank != 4 or None in (x.shape[3], kernel.shape[2]):
-        return None
-    if (groups := x.shape[3] // kernel.shape[2]) == 1:
-        return None
-    options = {name: node.attr(name) for name in ("strides", "padding", "explicit_paddings", "dilations")}
-    pairs = zip(tf.split(x, groups, 3), tf.split(kernel, groups, 3), strict=True)
-    return tf.concat([tf.raw_ops.Conv2D(input=part, filter=own, **options) for part, own in pairs], 3)
 
 
 def pad_dilated(graph: Graph) -> bool:

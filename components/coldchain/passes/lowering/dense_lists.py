@@ -12,10 +12,11 @@ from typing import Any
 import tensorflow as tf
 
 from coldchain.graph.flow import Flow, Place
+from coldchain.graph.fragments import sizes_of
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Node, Shape
 from coldchain.graph.shapes import Shapes, common_shape
-from coldchain.passes.lowering.rules import build, sizes_of
+from coldchain.passes.lowering.rules import build
 from coldchain.passes.lowering.signatures import infer_signatures, update_types
 from coldchain.passes.lowering.tensor_arrays import counts_from_zero
 

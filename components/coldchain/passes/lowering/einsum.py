@@ -9,9 +9,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from coldchain.graph.fragments import sizes_of
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.rules import apply_rules, sizes_of
+from coldchain.passes.lowering.rules import apply_rules
 
 
 def matmul_for_einsum(graph: Graph) -> bool:

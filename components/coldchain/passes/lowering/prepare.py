@@ -13,7 +13,7 @@ from coldchain.passes.optimize import OPTIMIZATIONS, Pass, run_passes
 _MAX_ROUNDS = 100
 _NO_TARGET_HAS = formulas_for(
     "BlockLSTM", "BlockLSTMV2", "Bucketize", "CheckNumerics", "DynamicPartition", "DynamicStitch", "Inv", "LowerBound",
-    "MulNoNan", "ParallelDynamicStitch", "PlaceholderWithDefault", "SegmentMean", "SegmentSum", "Select",
+    "MulNoNan", "ParallelDynamicStitch", "PlaceholderWithDefault", "SegmentMean", "SegmentSum", "Select", "ShapeN",
     "SparseSegmentMean", "SparseSegmentSqrtN", "SparseSegmentSum", "SparseTensorDenseMatMul", "UpperBound", "Xlog1py",
 )  # fmt: skip
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from coldchain.graph.graphdef import from_graph_def
 from coldchain.graph.model import Body, Graph
-from coldchain.graph.node import Tensor
+from coldchain.graph.node import Node, Tensor
 from coldchain.graph.shapes import Shapes
 from coldchain.passes.lowering.functions import inline
 
@@ -70,6 +70,7 @@ def _stand_in(body: Body, tensor: Tensor, shapes: Shapes) -> Any:
     return tf.compat.v1.placeholder(body.dtype(tensor), shapes[tensor])
 
 
-def sizes_of(tensor: Any) -> list[Any]:
-    """In a rule: each size of a tensor of known rank, as a number where it is fixed."""
-    return [tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape)]
+def same_op(node: Node, *inputs: Any, **attrs: Any) -> Any:
+    """In a rule: the result of `node`'s op on other inputs, with some attributes changed."""
+    changed = node.copy().set(**attrs).attrs
+    return tf.compat.v1.get_default_graph().create_op(node.op, list(inputs), attrs=changed).outputs[0]

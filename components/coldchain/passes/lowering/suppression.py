@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from coldchain.graph.fragments import sizes_of
 from coldchain.graph.model import Graph
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.rules import apply_rules, sizes_of
+from coldchain.passes.lowering.rules import apply_rules
 
 _LOWEST = float(np.finfo(np.float32).min)
 _DONE = "portable_suppression"

@@ -7,6 +7,7 @@ import tensorflow as tf
 from coldchain.graph.model import Graph
 from coldchain.job import Machine
 from coldchain.passes.lowering.channels_last import channels_last
+from coldchain.passes.lowering.complex_pairs import complex_pairs_unless_a_spectrum
 from coldchain.passes.lowering.convolutions import known_channels
 from coldchain.passes.lowering.dense_lists import dense_lists
 from coldchain.passes.lowering.einsum import matmul_for_einsum
@@ -23,7 +24,7 @@ from coldchain.targets.converting import run_converter
 from coldchain.targets.litert.converter import convert_graph
 from coldchain.targets.refusals import LacksOps
 
-_FORMULAS = formulas_for("EnsureShape", "IsInf", "ReverseV2")
+_FORMULAS = formulas_for("BatchMatMulV3", "EnsureShape", "IsInf", "ReverseV2", "Softplus")
 
 
 def write_litert(
@@ -38,6 +39,7 @@ def write_litert(
     graph = prepare(graph)
     notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64], kept_at_ends=[tf.float16, tf.float64])
     rewrite_layer_norms(graph, plain_layer_norm)
+    lower(graph, complex_pairs_unless_a_spectrum)
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression)
     lower(graph, string_tables(scan_keys), unroll_loops, static_lists, dense_lists, _FORMULAS, known_channels)
     wrap_narrow_integers(graph)

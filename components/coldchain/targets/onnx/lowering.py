@@ -10,6 +10,7 @@ from coldchain.graph.model import Graph
 from coldchain.graph.node import Tensor
 from coldchain.job import Machine
 from coldchain.passes.lowering.channels_last import channels_last
+from coldchain.passes.lowering.complex_pairs import complex_pairs
 from coldchain.passes.lowering.convolutions import pad_dilated
 from coldchain.passes.lowering.dense_lists import dense_lists
 from coldchain.passes.lowering.einsum import matmul_for_einsum
@@ -29,9 +30,10 @@ from coldchain.targets.refusals import LacksOps, require_distinct_names, require
 from coldchain_registry.errors import Refused
 
 _FORMULAS = formulas_for(
-    "BatchMatMulV3", "DivNoNan", "Erfc", "ExtractImagePatches", "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars",
-    "FakeQuantWithMinMaxVarsPerChannel", "FloorDiv", "FloorMod", "MatrixDiagV3", "OneHot", "ResizeBicubic",
-    "ReverseV2", "ScatterNd", "StridedSlice",
+    "BatchMatMulV3", "Conv2DBackpropInput", "DenseBincount", "DivNoNan", "Erfc", "ExtractImagePatches",
+    "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "FloorDiv", "FloorMod",
+    "MatrixDiagV3", "OneHot", "ResizeArea", "ResizeBicubic", "ResizeBilinear", "ReverseV2", "ScatterNd",
+    "SparseSoftmaxCrossEntropyWithLogits", "StridedSlice", "UnsortedSegmentSum",
 )  # fmt: skip
 
 
@@ -51,7 +53,7 @@ def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) 
     notes = compute_in_float32(graph, lacking, kept_at_ends=[tf.float16, tf.float64])
     rewrite_layer_norms(graph, layer_norm)
     rewrite_gelus(graph)
-    lower(graph, fuse_recurrent, string_tables(encode_labels))
+    lower(graph, fuse_recurrent, string_tables(encode_labels), complex_pairs)
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, static_lists, dense_lists, _FORMULAS)
     lower(graph, fuse_pooling)
     pad_dilated(graph)  # last, since optimizing would undo it

@@ -8,6 +8,7 @@ from coldchain.graph.matching import producer
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Tensor
 from coldchain.job import Machine
+from coldchain.passes.lowering.complex_pairs import complex_pairs_unless_a_spectrum
 from coldchain.passes.lowering.dense_lists import dense_lists
 from coldchain.passes.lowering.einsum import matmul_for_einsum
 from coldchain.passes.lowering.float_types import compute_in_float32
@@ -22,7 +23,7 @@ from coldchain.targets.converting import run_converter
 from coldchain.targets.openvino.converter import convert_graph
 from coldchain.targets.refusals import require_distinct_names
 
-_FORMULAS = formulas_for("EnsureShape", "Erfc", "IsInf", "LRN", "OneHot", "ScatterNd", "TopKV2")
+_FORMULAS = formulas_for("BatchMatMulV3", "EnsureShape", "Erfc", "IsInf", "LRN", "OneHot", "ScatterNd", "TopKV2")
 
 
 def write_openvino(graph: Graph, file: Path, machine: Machine) -> list[str]:
@@ -35,6 +36,7 @@ def write_openvino(graph: Graph, file: Path, machine: Machine) -> list[str]:
         notes.append("OpenVINO divides and reduces integers as float32, which is exact up to 2**24.")
     rewrite_layer_norms(graph, plain_layer_norm)
     rewrite_gelus(graph)
+    lower(graph, complex_pairs_unless_a_spectrum)
     lower(graph, matmul_for_einsum, split_combined_suppression, unroll_loops, static_lists, dense_lists, _FORMULAS)
     wrap_narrow_integers(graph)
     _separate_outputs(graph.main)

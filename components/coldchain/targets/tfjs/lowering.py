@@ -1,15 +1,17 @@
 """What a graph goes through on its way to TF.js, and which ops it may hold by then."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import tensorflow as tf
 
+from coldchain.freezing.groups import split_groups
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node
 from coldchain.graph.shapes import Shapes
 from coldchain.passes.lowering.channels_last import channels_last
-from coldchain.passes.lowering.convolutions import split_groups
+from coldchain.passes.lowering.complex_pairs import complex_pairs_unless_a_spectrum
 from coldchain.passes.lowering.dense_lists import dense_lists
 from coldchain.passes.lowering.einsum import matmul_for_einsum
 from coldchain.passes.lowering.float_types import compute_in_float32
@@ -33,7 +35,7 @@ OPS = frozenset(
     ImageProjectiveTransformV3 IsFinite IsInf IsNan LRN LeakyRelu Less LessEqual LinSpace ListDiff Log Log1p
     LogSoftmax LogicalAnd LogicalNot LogicalOr LowerBound MatMul Max MaxPool MaxPool3D
     MaxPoolWithArgmax Maximum Mean Min Minimum MirrorPad Mul Neg NonMaxSuppressionV4 NonMaxSuppressionV5 NotEqual
-    OnesLike Pack Pad PadV2 Placeholder Pow Prod RFFT RaggedGather RaggedRange RaggedTensorToTensor Range Rank Real
+    OnesLike Pack Pad PadV2 Placeholder Pow Prod RFFT Range Rank Real
     RealDiv Reciprocal Relu Relu6 Reshape ResizeBilinear ResizeNearestNeighbor Reverse ReverseV2 Round Rsqrt ScatterNd
     Select SelectV2 Selu Shape ShapeN Sigmoid Sign Sin Sinh Size Slice Softmax Softplus SpaceToBatchND
     SparseFillEmptyRows SparseReshape SparseSegmentMean SparseSegmentSum SparseToDense Split SplitV Sqrt Square
@@ -44,13 +46,18 @@ OPS = frozenset(
 )
 _NOT_ON_TEXT = frozenset({"Add", "AddV2", "Gather", "GatherV2", "Select", "SelectV2", "Transpose"})
 MAX_TENSOR_BYTES = 2 << 30
-_FORMULAS = formulas_for(*(FORMULAS.keys() - OPS), "Abs", "Mean")
+_SOMETIMES_WRONG = (
+    "Abs", "Conv2D", "Conv2DBackpropInput", "Cumprod", "Cumsum", "DepthwiseConv2dNative", "MaxPool", "Mean",
+    "StridedSlice",
+)  # fmt: skip
+_FORMULAS = formulas_for(*(FORMULAS.keys() - OPS), *_SOMETIMES_WRONG)
 
 
 def write_tfjs(graph: Graph, file: Path, *, halve_weights: bool = False) -> list[str]:
     graph = prepare(graph)
     notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64])
-    lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, unpadded_suppression, split_groups)
+    lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, unpadded_suppression)
+    lower(graph, partial(split_groups, op="Conv2D"), complex_pairs_unless_a_spectrum)
     lower(graph, string_tables(scan_keys), static_lists, dense_lists, _FORMULAS)
     _require_room(graph)
     lacking = [node for body in graph.bodies() for node in body if not _runs(body, node)]

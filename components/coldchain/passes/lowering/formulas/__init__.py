@@ -6,10 +6,10 @@ A target names those that it gets wrong. For those that it lacks, it is enough t
 from collections.abc import Callable
 
 from coldchain.graph.model import Graph
-from coldchain.passes.lowering.formulas import arithmetic, images, indexing, layers, rearranging
+from coldchain.passes.lowering.formulas import arithmetic, images, indexing, layers, rearranging, windows
 from coldchain.passes.lowering.rules import apply_rules
 
-FORMULAS = arithmetic.RULES | images.RULES | indexing.RULES | layers.RULES | rearranging.RULES
+FORMULAS = arithmetic.RULES | images.RULES | indexing.RULES | layers.RULES | rearranging.RULES | windows.RULES
 
 
 def formulas_for(*ops: str) -> Callable[[Graph], bool]:

@@ -1,11 +1,13 @@
 """Formulas for elementwise ops, sums and products."""
 
+from functools import reduce
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.rules import Rule
+from coldchain.passes.lowering.rules import Rule, same_op
 
 
 def _times_unless_zero(x: Any, value: Any) -> Any:
@@ -13,9 +15,16 @@ def _times_unless_zero(x: Any, value: Any) -> Any:
 
 
 def _batch_matmul(node: Node, x: Any, y: Any) -> Any:
-    if not x.dtype == y.dtype == node.attr("Tout"):
+    adjoints = {name: node.attr(name) for name in ("adj_x", "adj_y")}
+    if x.dtype == y.dtype == node.attr("Tout"):
+        return tf.raw_ops.BatchMatMulV2(x=x, y=y, **adjoints)
+    if not x.dtype == y.dtype == tf.int8 or any(adjoints.values()) or y.shape.rank is None or not y.shape[-2]:
         return None
-    return tf.raw_ops.BatchMatMulV2(x=x, y=y, adj_x=node.attr("adj_x"), adj_y=node.attr("adj_y"))
+    # Keras's quantized layers. float32 holds a sum of this many products of int8 exactly.
+    parts = [min(1024, y.shape[-2] - start) for start in range(0, y.shape[-2], 1024)]
+    left, right = (tf.split(tf.cast(side, tf.float32), parts, axis) for side, axis in ((x, -1), (y, -2)))
+    products = (tf.raw_ops.BatchMatMulV2(x=a, y=b) for a, b in zip(left, right, strict=True))
+    return reduce(tf.add, (tf.cast(product, node.attr("Tout")) for product in products))
 
 
 def _erf(node: Node, x: Any) -> Any:
@@ -32,6 +41,43 @@ def _floor_div(node: Node, x: Any, y: Any) -> Any:
     quotient = tf.truncatediv(x, y)
     quotient -= tf.cast(tf.not_equal(quotient * y, x) & tf.not_equal(x < 0, y < 0), x.dtype)
     return quotient if node.op == "FloorDiv" else x - quotient * y
+
+
+def _long_division(node: Node, x: Any, y: Any) -> Any:
+    """For a runtime that cannot divide int64. Each float32 estimate settles over 21 more bits of the quotient."""
+    if x.dtype != tf.int64:
+        return None
+    whole, part = tf.maximum(x, -x), tf.maximum(y, -y)
+    quotient = tf.zeros([], tf.int64)
+    for _ in range(3):
+        quotient += tf.cast(tf.cast(whole - quotient * part, tf.float32) / tf.cast(part, tf.float32), tf.int64)
+    for _ in range(2):
+        rest = whole - quotient * part
+        quotient += tf.cast(rest >= part, tf.int64) - tf.cast(rest < 0, tf.int64)
+    return tf.where(tf.equal(x < 0, y < 0), quotient, -quotient)
+
+
+def _from_the_front(node: Node, x: Any, axis: Any) -> Any:
+    """Given a negative axis, TF.js accumulates along another one."""
+    if (known := tf.get_static_value(axis)) is None or known >= 0 or x.shape.rank is None:
+        return None
+    return same_op(node, x, tf.constant(known + x.shape.rank, axis.dtype))
+
+
+def _running_product(node: Node, x: Any, axis: Any) -> Any:
+    """Each round doubles the number of factors that every place has taken in."""
+    if (known := tf.get_static_value(axis)) is None or x.shape.rank is None or (size := x.shape[known]) is None:
+        return _from_the_front(node, x, axis)
+
+    def shifted(values: Any, distance: int) -> Any:
+        places = np.arange(size) + (distance if node.attr("reverse") else -distance)
+        inside = ((places >= 0) & (places < size)).reshape(-1, *[1] * (x.shape.rank - 1 - known % x.shape.rank))
+        return tf.where(inside, tf.gather(values, places % size, axis=int(known)), tf.ones([], x.dtype))
+
+    x = shifted(x, 1) if node.attr("exclusive") else x
+    for power in range((size - 1).bit_length()):
+        x *= shifted(x, 2**power)
+    return x
 
 
 def _integer_mean(node: Node, x: Any, axes: Any) -> Any:
@@ -53,6 +99,8 @@ RULES: dict[str, Rule] = {
     "CheckNumerics": lambda node, x: x,
     "ClipByValue": lambda node, x, low, high: tf.maximum(tf.minimum(x, high), low),
     "Cosh": lambda node, x: (tf.exp(x) + tf.exp(-x)) / 2,
+    "Cumprod": _running_product,
+    "Cumsum": _from_the_front,
     "DivNoNan": lambda node, x, y: _times_unless_zero(y, x / y),
     "Erf": _erf,
     "Erfc": lambda node, x: 1 - tf.math.erf(x),
@@ -68,8 +116,10 @@ RULES: dict[str, Rule] = {
     "MulNoNan": lambda node, x, y: _times_unless_zero(y, x * y),
     "Rint": lambda node, x: tf.round(x),
     "Sinh": lambda node, x: (tf.exp(x) - tf.exp(-x)) / 2,
+    "Softplus": lambda node, x: tf.nn.relu(x) + tf.math.log(1 + tf.exp(-tf.abs(x))),  # exp(x) overflows from 89 on
     "Softsign": lambda node, x: x / (tf.abs(x) + 1),
     "Tan": lambda node, x: tf.sin(x) / tf.cos(x),
+    "TruncateDiv": _long_division,
     "TruncateMod": lambda node, x, y: tf.sign(x) * (tf.abs(x) % tf.abs(y)),
     "Xdivy": lambda node, x, y: _times_unless_zero(x, x / y),
     "Xlog1py": lambda node, x, y: _times_unless_zero(x, x * tf.math.log1p(y)),

@@ -6,8 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.graph.evaluate import evaluate
+from coldchain.graph.fragments import sizes_of
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.rules import Rule, sizes_of
+from coldchain.passes.lowering.rules import Rule, same_op
 
 
 def _space_to_depth(node: Node, x: Any) -> Any:
@@ -36,18 +37,35 @@ def _patches(node: Node, x: Any) -> Any:
     return tf.gather(by_channel, np.arange(x.shape[3] * count).reshape(-1, count).T.ravel(), axis=3)
 
 
-def _resize(node: Node, x: Any, size: Any) -> Any:
-    """With fixed sizes it is a matrix for each axis, which the op itself gives when it resizes an identity."""
-    if (wanted := tf.get_static_value(size)) is None or x.shape.rank != 4 or None in x.shape[1:3]:
+def _resize(node: Node, x: Any, *settings: Any) -> Any:
+    """With fixed sizes it is a matrix for each axis, which the op itself gives when it resizes an identity.
+
+    `settings` are the new size and, for ScaleAndTranslate, the scale and the shift, each with a number for each axis.
+    """
+    known = [tf.get_static_value(item) for item in settings]
+    if any(item is None for item in known) or x.shape.rank != 4 or None in x.shape[1:3]:
         return None
     x = tf.cast(x, tf.float32)
-    for old, new in zip(x.shape[1:3], wanted, strict=True):
+    for axis, old in enumerate(x.shape[1:3]):
         identity = np.eye(old, dtype=np.float32).reshape(1, old, 1, old)
-        if not (matrix := evaluate(node.copy().set(T=tf.float32), [identity, np.array([new, 1], np.int32)])):
+        one_axis = [np.array([item[axis], still], item.dtype) for item, still in zip(known, (1, 1, 0), strict=False)]
+        if not (matrix := evaluate(node.copy().set(T=tf.float32), [identity, *one_axis])):
             return None
         x = tf.raw_ops.BatchMatMulV2(x=tf.transpose(x, [0, 2, 3, 1]), y=matrix[0][0, :, 0].T)
         x = tf.transpose(x, [0, 1, 3, 2])
     return x
+
+
+def _on_floats(node: Node, x: Any, *rest: Any) -> Any:
+    """For pixels that are small integers, which float32 holds exactly."""
+    if not x.dtype.is_integer or (x.dtype.size > 2 and node.op != "ResizeBilinear"):
+        return None
+    return tf.cast(same_op(node, tf.cast(x, tf.float32), *rest, T=tf.float32), node.outputs()[0][1])
+
+
+def _contrast(node: Node, x: Any, factor: Any) -> Any:
+    mean = tf.reduce_mean(x, [-3, -2], keepdims=True)
+    return (x - mean) * tf.cast(factor, x.dtype) + mean
 
 
 def _pool_3d(node: Node, x: Any) -> Any:
@@ -65,10 +83,15 @@ def _pool_3d(node: Node, x: Any) -> Any:
 
 
 RULES: dict[str, Rule] = {
+    "AdjustContrastv2": _contrast,
     "AvgPool3D": _pool_3d,
     "ExtractImagePatches": _patches,
     "MaxPool3D": _pool_3d,
+    "Pad": _on_floats,
     "ResizeArea": _resize,
     "ResizeBicubic": _resize,
+    "ResizeBilinear": _on_floats,
+    "ResizeNearestNeighbor": _on_floats,
+    "ScaleAndTranslate": _resize,
     "SpaceToDepth": _space_to_depth,
 }

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from coldchain.graph.fragments import sizes_of
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.rules import Rule, sizes_of
+from coldchain.passes.lowering.rules import Rule
 
 
 def _column(vector: Any, like: Any) -> Any:
@@ -86,6 +87,20 @@ def _bucketize(node: Node, x: Any) -> Any:
     return tf.reduce_sum(tf.cast(tf.logical_not(below), tf.int32), -1)
 
 
+def _bincount(node: Node, x: Any, size: Any, weights: Any) -> Any:
+    """Each row has `size` segments of its own. A value beyond them counts for none."""
+    if x.shape.rank not in (1, 2) or weights.shape.rank is None:
+        return None
+    ids, size = tf.cast(x if x.shape.rank == 2 else x[None], tf.int32), tf.cast(tf.reshape(size, []), tf.int32)
+    rows = sizes_of(ids)[0]
+    segments = tf.reshape(tf.where(ids < size, ids + tf.range(rows)[:, None] * size, -1), [-1])
+    counting = weights.shape.num_elements() == 0 or node.attr("binary_output")
+    shares = tf.ones_like(segments, tf.float32) if counting else tf.reshape(weights, [-1])
+    sums = tf.math.unsorted_segment_sum(shares, segments, rows * size)
+    sums = tf.minimum(sums, 1) if node.attr("binary_output") else sums
+    return tf.cast(tf.reshape(sums, [*sizes_of(x)[:-1], size]), weights.dtype)
+
+
 def _top_k(node: Node, x: Any, count: Any) -> Any:
     """For a runtime that fails on a count of zero. The item that is added loses every tie, as it comes last."""
     if tf.get_static_value(count) is not None or x.shape.rank is None or "at_least_one" in node.name:
@@ -97,6 +112,7 @@ def _top_k(node: Node, x: Any, count: Any) -> Any:
 
 RULES: dict[str, Rule] = {
     "Bucketize": _bucketize,
+    "DenseBincount": _bincount,
     "DynamicPartition": _partition,
     "DynamicStitch": _stitch,
     "LowerBound": _bound,

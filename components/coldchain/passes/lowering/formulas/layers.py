@@ -50,6 +50,15 @@ def _local_response(node: Node, x: Any) -> Any:
     return x * tf.pow(node.attr("bias") + node.attr("alpha") * energy, -node.attr("beta"))
 
 
+def _cross_entropy(node: Node, logits: Any, labels: Any) -> Any:
+    """The outputs are the loss and its gradient."""
+    if labels.dtype.is_integer:
+        labels = tf.cast(tf.equal(tf.cast(labels, tf.int32)[:, None], tf.range(tf.shape(logits)[1])), logits.dtype)
+    logs = tf.nn.log_softmax(logits)
+    terms = tf.where(tf.equal(labels, 0), tf.zeros([], logs.dtype), labels * logs)
+    return -tf.reduce_sum(terms, 1), tf.exp(logs) - labels
+
+
 RULES: dict[str, Rule] = {
     "BlockLSTM": _block_lstm,
     "BlockLSTMV2": _block_lstm,
@@ -57,4 +66,6 @@ RULES: dict[str, Rule] = {
     "FakeQuantWithMinMaxVars": _fake_quant,
     "FakeQuantWithMinMaxVarsPerChannel": _fake_quant,
     "LRN": _local_response,
+    "SoftmaxCrossEntropyWithLogits": _cross_entropy,
+    "SparseSoftmaxCrossEntropyWithLogits": _cross_entropy,
 }

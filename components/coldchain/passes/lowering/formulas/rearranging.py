@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from coldchain.graph.fragments import sizes_of
 from coldchain.graph.node import Node
-from coldchain.passes.lowering.rules import Rule, sizes_of
+from coldchain.passes.lowering.rules import Rule, same_op
 
 
 def _select(node: Node, condition: Any, then: Any, otherwise: Any) -> Any:
@@ -50,12 +52,62 @@ def _reverse(node: Node, x: Any, axes: Any) -> Any:
 
 
 def _strided_slice(node: Node, x: Any, begin: Any, end: Any, strides: Any) -> Any:
-    """Taking one item of the first axis is a Gather."""
+    """Striding, dropping axes and adding them are done one at a time. Taking one item of the first axis is a Gather."""
+    if node.attr("new_axis_mask"):
+        return _without_new_axes(node, x, begin, end, strides)
+    if node.attr("shrink_axis_mask") and np.any(tf.get_static_value(strides) != 1):
+        return _stride_then_shrink(node, x, begin, end, strides)
     start = tf.get_static_value(begin)
-    masks = [node.attr(f"{name}_mask") for name in ("shrink_axis", "begin", "ellipsis", "new_axis")]
-    if start is None or start.shape != (1,) or masks != [1, 0, 0, 0] or not x.shape.rank or not x.shape[0]:
+    masks = [node.attr(f"{name}_mask") for name in ("shrink_axis", "begin", "ellipsis")]
+    if start is None or start.shape != (1,) or masks != [1, 0, 0] or not x.shape.rank or not x.shape[0]:
+        return None
+    if x.dtype == tf.string:  # TF.js gathers no text
         return None
     return tf.squeeze(x, 0) if x.shape[0] == 1 else tf.gather(x, start[0] % x.shape[0])
+
+
+def _stride_then_shrink(node: Node, x: Any, begin: Any, end: Any, strides: Any) -> Any:
+    """A masked start is set to zero, since tf2onnx reads it all the same."""
+    if (count := strides.shape.num_elements()) is None:
+        return None
+    dropped = node.attr("shrink_axis_mask")
+    drops = tf.constant([dropped >> index & 1 for index in range(count)], strides.dtype)
+    whole = {mask: node.attr(mask) | dropped for mask in ("begin_mask", "end_mask")}
+    strided = same_op(node, x, begin * (1 - drops), end, strides * (1 - drops) + drops, shrink_axis_mask=0, **whole)
+    others = (1 << count) - 1 - dropped
+    return same_op(node, strided, begin * drops, end, tf.ones_like(strides), begin_mask=others, end_mask=others)
+
+
+def _without_new_axes(node: Node, x: Any, *bounds: Any) -> Any:
+    if x.shape.rank is None or (count := bounds[0].shape.num_elements()) is None:
+        return None
+    kinds = ("begin", "end", "ellipsis", "shrink_axis", "new_axis")
+    flags = {kind: [node.attr(f"{kind}_mask") >> index & 1 for index in range(count)] for kind in kinds}
+    kept = [index for index in range(count) if flags["ellipsis"][index] or not flags["new_axis"][index]]
+    masks = {f"{kind}_mask": sum(flags[kind][old] << new for new, old in enumerate(kept)) for kind in kinds[:-1]}
+    result = same_op(node, x, *(tf.gather(item, kept) for item in bounds), new_axis_mask=0, **masks) if kept else x
+    axis = 0
+    for index in range(count):
+        if index not in kept:
+            result, axis = tf.expand_dims(result, axis), axis + 1
+        elif flags["ellipsis"][index]:
+            axis += x.shape.rank - len(kept) + 1
+        else:
+            axis += not flags["shrink_axis"][index]
+    return result
+
+
+def _update_slice(node: Node, x: Any, update: Any, starts: Any) -> Any:
+    """As in XLA, a start is moved until the update fits."""
+    if x.shape.rank is None or update.shape.rank is None:
+        return None
+    inside = tf.constant(True)
+    for axis, (whole, part) in enumerate(zip(sizes_of(x), sizes_of(update), strict=True)):
+        if x.shape[axis] is None or x.shape[axis] != update.shape[axis]:
+            place = tf.range(whole) - tf.maximum(tf.minimum(tf.cast(starts[axis], tf.int32), whole - part), 0)
+            update = tf.gather(update, tf.maximum(tf.minimum(place, part - 1), 0), axis=axis)
+            inside &= tf.reshape((place >= 0) & (place < part), [-1, *[1] * (x.shape.rank - axis - 1)])
+    return tf.where(inside, update, x)
 
 
 def _roll(node: Node, x: Any, shifts: Any, axes: Any) -> Any:
@@ -88,15 +140,35 @@ def _diagonal(node: Node, x: Any, offset: Any, rows: Any, columns: Any, padding:
     return tf.where(tf.equal(_above_diagonal(size, size), 0), tf.expand_dims(x, -1), padding)
 
 
+def _diagonal_part(node: Node, x: Any, offset: Any, padding: Any) -> Any:
+    if x.shape.rank is None or np.any(tf.get_static_value(offset) != 0):
+        return None
+    *outer, rows, columns = sizes_of(x)
+    places = tf.range(tf.minimum(rows, columns)) * (columns + 1)
+    return tf.gather(tf.reshape(x, [*outer, rows * columns]), places, axis=len(outer))
+
+
+def _set_diagonal(node: Node, x: Any, diagonal: Any, offset: Any) -> Any:
+    if x.shape.rank is None or diagonal.shape.rank is None or np.any(tf.get_static_value(offset) != 0):
+        return None
+    rows, columns = sizes_of(x)[-2:]
+    by_row = tf.gather(diagonal, tf.minimum(tf.range(rows), columns - 1), axis=x.shape.rank - 2)
+    return tf.where(tf.equal(_above_diagonal(rows, columns), 0), tf.expand_dims(by_row, -1), x)
+
+
 RULES: dict[str, Rule] = {
     "EnsureShape": lambda node, x: x,
     "MatrixBandPart": _band,
+    "MatrixDiagPartV3": _diagonal_part,
     "MatrixDiagV3": _diagonal,
+    "MatrixSetDiagV3": _set_diagonal,
     "OneHot": _one_hot,
     "PlaceholderWithDefault": lambda node, x: x,
     "ReverseSequence": _reverse_sequence,
     "ReverseV2": _reverse,
     "Roll": _roll,
     "Select": _select,
+    "ShapeN": lambda node, *inputs: [tf.shape(x, node.attr("out_type")) for x in inputs],
     "StridedSlice": _strided_slice,
+    "XlaDynamicUpdateSlice": _update_slice,
 }

@@ -12,11 +12,12 @@ from typing import Any
 import tensorflow as tf
 
 from coldchain.graph.calls import WHILE_OPS
+from coldchain.graph.fragments import sizes_of
 from coldchain.graph.matching import operands, producer
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor
 from coldchain.graph.shapes import Shapes
-from coldchain.passes.lowering.rules import build, sizes_of
+from coldchain.passes.lowering.rules import build
 from coldchain.passes.lowering.signatures import infer_signatures
 from coldchain.targets.onnx.fusions.affine import Linear
 from coldchain.targets.onnx.fusions.cells import Cell, find_cell
