@@ -207,10 +207,6 @@ def matrices():
         starts = tf.stack([0, tf.argmax(x[0, :, 0], output_type=tf.int32), 99])
         return [
             tf.where(causal[None, None, :, :], x[:, None], 0.0),
-            x[-1, None, ..., None, 1:],
-            x[:, None, 1, ::2, None],
-            x[::-1, -2, 3:0:-2],
-            x[..., ::2, -1],
             tf.linalg.diag_part(x),
             tf.linalg.set_diag(x, -tf.linalg.diag_part(x)),
             xla.dynamic_update_slice(x, -x[:, :1, :2], starts),
@@ -218,6 +214,29 @@ def matrices():
         ]
 
     return case(build, {"x": normal(1, 3, 5)}, {"x": normal(2, 6, 4)})
+
+
+def slices():
+    """Seeded indices that mix ranges, steps, single items, new axes and an ellipsis."""
+    random = np.random.default_rng(0)
+
+    def bound():
+        return None if random.random() < 0.45 else int(random.integers(-7, 8))
+
+    def item():
+        step = [None, None, 2, -1, -2, 3][random.integers(6)]
+        return int(random.integers(-2, 2)) if random.random() < 0.25 else slice(bound(), bound(), step)
+
+    def index():
+        items = [item() for _ in range(random.integers(1, 4))]
+        for extra in (..., None, None):
+            if random.random() < 0.3:
+                items.insert(random.integers(len(items) + 1), extra)
+        return tuple(items)
+
+    feeds = [{"x": normal(3, 5, 6)}, {"x": normal(4, 5, 3)}]
+    indices = [found for found in (index() for _ in range(100)) if all(feed["x"][found].size for feed in feeds)]
+    return case(lambda x: [x[found] for found in indices], *feeds)
 
 
 def windows():
@@ -271,7 +290,7 @@ def spectra():
 
 
 GROUPS = [
-    *(arithmetic, integers, indexing, scores, matrices, spectra),
+    *(arithmetic, integers, indexing, scores, matrices, slices, spectra),
     *(images, any_image_size, windows, pixels),
     *(tf2_flow, tf1_flow, keypoints, suppression, odd_ends),
 ]

@@ -23,7 +23,9 @@ from coldchain.targets.converting import run_converter
 from coldchain.targets.openvino.converter import convert_graph
 from coldchain.targets.refusals import require_distinct_names
 
-_FORMULAS = formulas_for("BatchMatMulV3", "EnsureShape", "Erfc", "IsInf", "LRN", "OneHot", "ScatterNd", "TopKV2")
+_FORMULAS = formulas_for(
+    "BatchMatMulV3", "EnsureShape", "Erfc", "IsInf", "LRN", "OneHot", "ScatterNd", "StridedSlice", "TopKV2"
+)
 
 
 def write_openvino(graph: Graph, file: Path, machine: Machine) -> list[str]:

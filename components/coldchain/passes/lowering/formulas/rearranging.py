@@ -53,7 +53,8 @@ def _reverse(node: Node, x: Any, axes: Any) -> Any:
 
 def _strided_slice(node: Node, x: Any, begin: Any, end: Any, strides: Any) -> Any:
     """Striding, dropping axes and adding them are done one at a time. Taking one item of the first axis is a Gather."""
-    if node.attr("new_axis_mask"):
+    idle_ellipsis = node.attr("ellipsis_mask") and x.shape.rank is not None and begin.shape == [x.shape.rank + 1]
+    if node.attr("new_axis_mask") or idle_ellipsis:
         return _without_new_axes(node, x, begin, end, strides)
     if node.attr("shrink_axis_mask") and np.any(tf.get_static_value(strides) != 1):
         return _stride_then_shrink(node, x, begin, end, strides)
@@ -79,19 +80,22 @@ def _stride_then_shrink(node: Node, x: Any, begin: Any, end: Any, strides: Any) 
 
 
 def _without_new_axes(node: Node, x: Any, *bounds: Any) -> Any:
+    """An ellipsis that stands for no axis goes too."""
     if x.shape.rank is None or (count := bounds[0].shape.num_elements()) is None:
         return None
     kinds = ("begin", "end", "ellipsis", "shrink_axis", "new_axis")
     flags = {kind: [node.attr(f"{kind}_mask") >> index & 1 for index in range(count)] for kind in kinds}
-    kept = [index for index in range(count) if flags["ellipsis"][index] or not flags["new_axis"][index]]
+    named = [index for index in range(count) if not flags["ellipsis"][index] and not flags["new_axis"][index]]
+    unnamed = x.shape.rank - len(named)
+    kept = [index for index in range(count) if index in named or (unnamed and flags["ellipsis"][index])]
     masks = {f"{kind}_mask": sum(flags[kind][old] << new for new, old in enumerate(kept)) for kind in kinds[:-1]}
     result = same_op(node, x, *(tf.gather(item, kept) for item in bounds), new_axis_mask=0, **masks) if kept else x
     axis = 0
     for index in range(count):
-        if index not in kept:
+        if flags["ellipsis"][index]:
+            axis += unnamed
+        elif flags["new_axis"][index]:
             result, axis = tf.expand_dims(result, axis), axis + 1
-        elif flags["ellipsis"][index]:
-            axis += x.shape.rank - len(kept) + 1
         else:
             axis += not flags["shrink_axis"][index]
     return result
