@@ -211,6 +211,11 @@ def matrices():
             tf.linalg.set_diag(x, -tf.linalg.diag_part(x)),
             xla.dynamic_update_slice(x, -x[:, :1, :2], starts),
             *tf.shape_n([x, x[0]]),
+            tf.nn.log_softmax(x, 1),
+            tf.matmul(tf.stack([x, -x, x * x], 1), x[:, None], transpose_b=True),
+            tf.gather(x, tf.argsort(x), axis=-1, batch_dims=-1),
+            tf.broadcast_dynamic_shape(tf.shape(x[:, :1]), tf.shape(x[0])),
+            *tf.split(x, [1, -1, 1], -2),
         ]
 
     return case(build, {"x": normal(1, 3, 5)}, {"x": normal(2, 6, 4)})
@@ -248,6 +253,7 @@ def windows():
             tf.nn.conv2d(x, normal(3, 3, 4, 2), 2, uneven),
             tf.nn.depthwise_conv2d(x, normal(3, 3, 4, 2), [1] * 4, uneven),
             tf.nn.max_pool2d(x - 9, 3, 2, uneven),
+            tf.nn.max_pool2d(x, 1, 2, "SAME"),
             up(x, normal(2, 3, 2, 4), [batch, height * 3, width * 2 + 1, 2], [3, 2], "VALID"),
             up(x, normal(1, 4, 2, 4), [batch, height * 2 - 1, width * 2, 2], 2, "SAME"),
             up(x, normal(3, 2, 2, 4), [batch, height, width, 2], 1, "SAME", dilations=2),

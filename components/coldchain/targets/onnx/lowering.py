@@ -32,8 +32,8 @@ from coldchain_registry.errors import Refused
 _FORMULAS = formulas_for(
     "BatchMatMulV3", "Conv2DBackpropInput", "DenseBincount", "DivNoNan", "Erfc", "ExtractImagePatches",
     "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "FloorDiv", "FloorMod",
-    "MatrixDiagV3", "OneHot", "ResizeArea", "ResizeBicubic", "ResizeBilinear", "ReverseV2", "ScatterNd",
-    "SparseSoftmaxCrossEntropyWithLogits", "StridedSlice", "UnsortedSegmentSum",
+    "GatherV2", "MatrixDiagV3", "MaxPool", "OneHot", "ResizeArea", "ResizeBicubic", "ResizeBilinear", "ReverseV2",
+    "ScatterNd", "SparseSoftmaxCrossEntropyWithLogits", "SplitV", "StridedSlice", "UnsortedSegmentSum",
 )  # fmt: skip
 
 

@@ -24,7 +24,16 @@ from coldchain.targets.openvino.converter import convert_graph
 from coldchain.targets.refusals import require_distinct_names
 
 _FORMULAS = formulas_for(
-    "BatchMatMulV3", "EnsureShape", "Erfc", "IsInf", "LRN", "OneHot", "ScatterNd", "StridedSlice", "TopKV2"
+    "BatchMatMulV3",
+    "EnsureShape",
+    "Erfc",
+    "IsInf",
+    "LRN",
+    "LogSoftmax",
+    "OneHot",
+    "ScatterNd",
+    "StridedSlice",
+    "TopKV2",
 )
 
 

@@ -47,8 +47,8 @@ OPS = frozenset(
 _NOT_ON_TEXT = frozenset({"Add", "AddV2", "Gather", "GatherV2", "Select", "SelectV2", "Transpose"})
 MAX_TENSOR_BYTES = 2 << 30
 _SOMETIMES_WRONG = (
-    "Abs", "Conv2D", "Conv2DBackpropInput", "Cumprod", "Cumsum", "DepthwiseConv2dNative", "MaxPool", "Mean",
-    "StridedSlice",
+    "Abs", "BatchMatMulV2", "Conv2D", "Conv2DBackpropInput", "Cumprod", "Cumsum", "DepthwiseConv2dNative", "MaxPool",
+    "Mean", "StridedSlice",
 )  # fmt: skip
 _FORMULAS = formulas_for(*(FORMULAS.keys() - OPS), *_SOMETIMES_WRONG)
 

@@ -1,6 +1,7 @@
 """Formulas for elementwise ops, sums and products."""
 
 from functools import reduce
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,22 @@ def _batch_matmul(node: Node, x: Any, y: Any) -> Any:
     left, right = (tf.split(tf.cast(side, tf.float32), parts, axis) for side, axis in ((x, -1), (y, -2)))
     products = (tf.raw_ops.BatchMatMulV2(x=a, y=b) for a, b in zip(left, right, strict=True))
     return reduce(tf.add, (tf.cast(product, node.attr("Tout")) for product in products))
+
+
+def _broadcast_product(node: Node, x: Any, y: Any) -> Any:
+    """TF.js repeats the shorter batch as a whole, which is wrong where heads share their keys."""
+    if x.shape.rank is None or y.shape.rank is None or min(x.shape.rank, y.shape.rank) < 3:
+        return None
+    pairs = list(zip_longest(reversed(x.shape[:-2]), reversed(y.shape[:-2]), fillvalue=1))
+    if all((a == 1) == (b == 1) for a, b in pairs) or any(set(side) == {1} for side in zip(*pairs, strict=True)):
+        return None
+    return same_op(node, x + tf.zeros_like(y[..., :1, :1]), y + tf.zeros_like(x[..., :1, :1]))
+
+
+def _log_softmax(node: Node, x: Any) -> Any:
+    """OpenVINO moves a transposition past its own op and keeps the axis."""
+    shifted = x - tf.reduce_max(x, -1, keepdims=True)
+    return shifted - tf.math.log(tf.reduce_sum(tf.exp(shifted), -1, keepdims=True))
 
 
 def _erf(node: Node, x: Any) -> Any:
@@ -95,6 +112,7 @@ RULES: dict[str, Rule] = {
     "Asinh": lambda node, x: tf.sign(x) * tf.math.log(tf.abs(x) + tf.sqrt(tf.square(x) + 1)),
     "Atan": lambda node, x: tf.atan2(x, tf.ones_like(x)),
     "Atanh": lambda node, x: tf.math.log((1 + x) / (1 - x)) / 2,
+    "BatchMatMulV2": _broadcast_product,
     "BatchMatMulV3": _batch_matmul,
     "CheckNumerics": lambda node, x: x,
     "ClipByValue": lambda node, x, low, high: tf.maximum(tf.minimum(x, high), low),
@@ -112,6 +130,7 @@ RULES: dict[str, Rule] = {
     "IsInf": lambda node, x: tf.abs(x) > x.dtype.max,
     "L2Loss": lambda node, x: tf.reduce_sum(tf.square(x)) / 2,
     "Log1p": lambda node, x: tf.math.log(1 + x),
+    "LogSoftmax": _log_softmax,
     "Mean": _integer_mean,
     "MulNoNan": lambda node, x, y: _times_unless_zero(y, x * y),
     "Rint": lambda node, x: tf.round(x),

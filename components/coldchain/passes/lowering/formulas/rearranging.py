@@ -29,6 +29,32 @@ def _one_hot(node: Node, indices: Any, depth: Any, on: Any, off: Any) -> Any:
     return tf.where(tf.equal(tf.expand_dims(tf.cast(indices, tf.int32), axis), places), on, off)
 
 
+def _gather(node: Node, x: Any, indices: Any, axis: Any) -> Any:
+    """With batch axes, tf2onnx cannot count from the end."""
+    known, batch = tf.get_static_value(axis), node.attr("batch_dims")
+    if not batch or known is None or min(known, batch) >= 0 or x.shape.rank is None or not indices.shape.rank:
+        return None
+    front = tf.constant(known % x.shape.rank, axis.dtype)
+    return same_op(node, x, indices, front, batch_dims=batch + indices.shape.rank * (batch < 0))
+
+
+def _split(node: Node, x: Any, sizes: Any, axis: Any) -> Any:
+    """The size that is given as -1 is worked out."""
+    known, along = tf.get_static_value(sizes), tf.get_static_value(axis)
+    if known is None or -1 not in known or along is None or x.shape.rank is None:
+        return None
+    rest = tf.cast(sizes_of(x)[along], sizes.dtype) - (known.sum() + 1)
+    return tf.split(x, tf.where(known < 0, rest, sizes), axis, len(known))
+
+
+def _broadcast_shape(node: Node, *shapes: Any) -> Any:
+    if not all(shape.shape.is_fully_defined() for shape in shapes):
+        return None
+    rank = max(shape.shape[0] for shape in shapes)
+    first, second = (tf.concat([tf.ones([rank - shape.shape[0]], shape.dtype), shape], 0) for shape in shapes)
+    return tf.where(tf.equal(first, 1), second, first)
+
+
 def _reverse_sequence(node: Node, x: Any, lengths: Any) -> Any:
     if x.shape.rank is None:
         return None
@@ -161,7 +187,9 @@ def _set_diagonal(node: Node, x: Any, diagonal: Any, offset: Any) -> Any:
 
 
 RULES: dict[str, Rule] = {
+    "BroadcastArgs": _broadcast_shape,
     "EnsureShape": lambda node, x: x,
+    "GatherV2": _gather,
     "MatrixBandPart": _band,
     "MatrixDiagPartV3": _diagonal_part,
     "MatrixDiagV3": _diagonal,
@@ -173,6 +201,7 @@ RULES: dict[str, Rule] = {
     "Roll": _roll,
     "Select": _select,
     "ShapeN": lambda node, *inputs: [tf.shape(x, node.attr("out_type")) for x in inputs],
+    "SplitV": _split,
     "StridedSlice": _strided_slice,
     "XlaDynamicUpdateSlice": _update_slice,
 }

@@ -17,6 +17,13 @@ def _padded_first(node: Node, x: Any, *kernel: Any) -> Any:
     return same_op(node, padded, *kernel, padding="VALID", explicit_paddings=[])
 
 
+def _max_pool(node: Node, x: Any) -> Any:
+    """TF-Slim subsamples with a window of one, for which ONNX Runtime works out a negative padding."""
+    if node.attr("padding") == "SAME" and max(node.attr("ksize")) == 1:
+        return same_op(node, x, padding="VALID")
+    return _padded_first(node, x)
+
+
 def _transposed(node: Node, size: Any, kernel: Any, x: Any) -> Any:
     """An ordinary convolution, by the mirrored kernel, of the input with zeros between its values."""
     strides, rates, padding = node.attr("strides")[1:-1], node.attr("dilations")[1:-1], node.attr("padding")
@@ -48,5 +55,5 @@ RULES: dict[str, Rule] = {
     "Conv2DBackpropInput": _transposed_if_unusual,
     "Conv3DBackpropInputV2": _transposed,
     "DepthwiseConv2dNative": _padded_first,
-    "MaxPool": _padded_first,
+    "MaxPool": _max_pool,
 }
