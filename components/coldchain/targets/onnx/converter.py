@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ def _converted(graph_file: Path, contract: Contract, *, careful: bool) -> Any:
 
     graph_def = tf.compat.v1.GraphDef.FromString(graph_file.read_bytes())
     _name_apart(graph_def)
-    with tf.Graph().as_default() as imported:
+    with tf.Graph().as_default() as imported, _weights_left_in_place():
         tf.import_graph_def(graph_def, name="")
         del graph_def
         graph = tfonnx.process_tf_graph(
@@ -81,6 +82,22 @@ def _converted(graph_file: Path, contract: Contract, *, careful: bool) -> Any:
     if any(node.domain == ML_DOMAIN for node in all_nodes(model.graph)):
         model.opset_import.add(domain=ML_DOMAIN, version=2)
     return model
+
+
+@contextmanager
+def _weights_left_in_place() -> Iterator[None]:
+    """After each optimizer, tf2onnx copies every node's attributes into a protobuf, which frees no earlier copy.
+
+    That is some fifty copies of the weights. It never reads those of a constant, which becomes an initializer.
+    """
+    from tf2onnx.graph import Node
+
+    update = Node.update_proto
+    Node.update_proto = lambda node, *storage: None if node.is_const() else update(node, *storage)
+    try:
+        yield
+    finally:
+        Node.update_proto = update
 
 
 def _name_apart(graph_def: Any) -> None:
