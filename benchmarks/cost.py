@@ -1,6 +1,6 @@
-"""What `coldchain freeze` costs: beside a stock script on ResNet50, and as weights and nodes grow.
+"""What `coldchain freeze` costs: beside a stock script on ResNet50, with each target, and as weights and nodes grow.
 
-Run it as `python -m benchmarks.cost [stock|weights|nodes]...`.
+Run it as `python -m benchmarks.cost [stock|targets|weights|nodes]...`.
 """
 
 import statistics
@@ -21,8 +21,8 @@ ROUNDS = 3
 WIDTH = 2500  # a square Dense layer of this width has 25 MB of weights
 
 
-def _freeze(source: Path, folder: Path) -> Cost:
-    return run_module("coldchain", "freeze", source, "-o", folder / "bundle")
+def _freeze(source: Path, folder: Path, *flags: str) -> Cost:
+    return run_module("coldchain", "freeze", source, "-o", folder / "bundle", *flags)
 
 
 def stock(folder: Path) -> None:
@@ -42,6 +42,13 @@ def stock(folder: Path) -> None:
     print_table(
         [f"ResNet50, {images} images in {len(feeds)} probes", "coldchain freeze", "stock script", "ratio"], rows
     )
+
+
+def targets(folder: Path) -> None:
+    names = ("graphdef", "onnx", "litert", "openvino", "tfjs")
+    costs = {name: _freeze(model_file("resnet50"), folder, "--target", name) for name in names}
+    rows = [[f"`{name}`", f"{cost.seconds:.1f}", f"{cost.peak_mb:,.0f}"] for name, cost in costs.items()]
+    print_table(["ResNet50 with the target", "s", "peak MB of the largest process"], rows)
 
 
 def weights(folder: Path) -> None:
@@ -89,7 +96,7 @@ def _print_growth(unit: str, per: int, costs: dict[int, Cost]) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (stock, weights, nodes)}
+    parts = {part.__name__: part for part in (stock, targets, weights, nodes)}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](Path(scratch))
