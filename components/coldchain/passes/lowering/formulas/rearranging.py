@@ -10,6 +10,10 @@ from coldchain.graph.node import Node
 from coldchain.passes.lowering.rules import Rule, same_op
 
 
+def _unchanged(node: Node, x: Any) -> Any:
+    return x
+
+
 def _select(node: Node, condition: Any, then: Any, otherwise: Any) -> Any:
     """Select, unlike SelectV2, matches a vector of conditions with the rows."""
     ranks = [tensor.shape.rank for tensor in (then, otherwise) if tensor.shape.rank is not None]
@@ -188,14 +192,14 @@ def _set_diagonal(node: Node, x: Any, diagonal: Any, offset: Any) -> Any:
 
 RULES: dict[str, Rule] = {
     "BroadcastArgs": _broadcast_shape,
-    "EnsureShape": lambda node, x: x,
+    "EnsureShape": _unchanged,
     "GatherV2": _gather,
     "MatrixBandPart": _band,
     "MatrixDiagPartV3": _diagonal_part,
     "MatrixDiagV3": _diagonal,
     "MatrixSetDiagV3": _set_diagonal,
     "OneHot": _one_hot,
-    "PlaceholderWithDefault": lambda node, x: x,
+    "PlaceholderWithDefault": _unchanged,
     "ReverseSequence": _reverse_sequence,
     "ReverseV2": _reverse,
     "Roll": _roll,
