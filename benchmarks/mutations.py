@@ -50,7 +50,9 @@ class Case:
 
 
 def _corpus(folder: Path) -> Iterator[Case]:
-    for path in sorted(folder.glob("*/case.json")):
+    if not (paths := sorted(folder.rglob("case.json"))):
+        raise SystemExit(f"{folder} holds no case.json, at any depth.")
+    for path in paths:
         case, recipe = json.loads(path.read_text(encoding="utf-8")), defaultdict[str, Any](list)
         for flag, value in zip(case["flags"], [*case["flags"][1:], "--"], strict=False):
             if flag in ("--input", "--output", "--pin", "--tag"):
