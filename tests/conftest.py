@@ -21,6 +21,8 @@ os.environ.update(
     DO_NOT_TRACK="true",
     ORT_DISABLE_TELEMETRY="1",
     TF_CPP_MIN_LOG_LEVEL="3",
+    # Only oneDNN runs channels-first ops and dilated transposes on a CPU. Some processors have it off by default.
+    TF_ENABLE_ONEDNN_OPTS="1",
 )
 
 
