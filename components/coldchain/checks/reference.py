@@ -16,7 +16,7 @@ from coldchain.checks.samples import conform, read_samples
 from coldchain.checks.sessions import loop_guard
 from coldchain.checks.synthetic import Inventor
 from coldchain.freezing.freeze import Frozen
-from coldchain.graph.errors import brief
+from coldchain.graph.errors import NEEDS_ONEDNN, brief
 from coldchain.probes import Origin, Probe, feed_digest
 from coldchain.recipe import Recipe
 from coldchain_registry.bundle import Contract
@@ -75,9 +75,9 @@ class _Asking:
         elif not first and (ours := [error for error in self.rejections if isinstance(error, ColdchainError)]):
             raise ours[0]  # a graft's own error
         elif not first:
-            raise Refused(
-                f"it rejects every made-up input: {brief(self.rejections[0], 200)}\n  Pass real ones with --samples."
-            )
+            cause = brief(self.rejections[0], 200)
+            way_out = "" if NEEDS_ONEDNN in cause else "\n  Pass real ones with --samples."
+            raise Refused(f"it rejects every made-up input: {cause}{way_out}")
 
     def _ask(self, origin: Origin, feed: Arrays) -> Probe:
         inputs = self.frozen.initial_state | feed
