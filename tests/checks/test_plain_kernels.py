@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -11,7 +12,7 @@ from coldchain.graph.errors import NEEDS_ONEDNN, brief
 from coldchain.isolation import run_isolated
 from tests.models import normal
 
-FREEZE = [sys.executable, "-m", "coldchain", "freeze", "model", "-o", "bundle"]
+FREEZE = [sys.executable, "-m", "coldchain", "freeze", "-o", "bundle"]
 
 
 def causes():
@@ -48,8 +49,17 @@ def test_the_setting_that_the_refusal_names_is_the_way_out(monkeypatch):
     pool = tf.function(lambda x: {"y": tf.nn.max_pool2d(x, 2, 2, "VALID", "NCHW")}, autograph=False)
     tf.saved_model.save(tf.Module(), "model", pool.get_concrete_function(tf.TensorSpec([1, 3, 8, 8], name="x")))
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
-    refused = subprocess.run(FREEZE, capture_output=True, text=True)
+    refused = subprocess.run([*FREEZE, "model"], capture_output=True, text=True)
     assert refused.returncode == 3 and "--samples" not in refused.stderr
     assert "input: Default MaxPoolingOp" in refused.stderr and "set TF_ENABLE_ONEDNN_OPTS=1" in refused.stderr
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "1")
-    assert subprocess.run(FREEZE, capture_output=True).returncode == 0
+    assert subprocess.run([*FREEZE, "model"], capture_output=True).returncode == 0
+
+
+def test_a_keras_model_that_runs_only_eagerly_there_is_refused_and_freezing_is_not_blamed(monkeypatch):
+    layer = keras.layers.Conv2D(2, 3, data_format="channels_first")
+    keras.Sequential([keras.Input((3, 8, 8)), layer]).save("model.keras")
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+    refused = subprocess.run([*FREEZE, "model.keras"], capture_output=True, text=True)
+    assert refused.returncode == 3 and NEEDS_ONEDNN in refused.stderr, refused.stderr
+    assert "introduced the fault" not in refused.stderr

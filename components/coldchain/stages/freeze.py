@@ -13,6 +13,7 @@ from coldchain.checks.failures import failing_probe, how_to_reproduce
 from coldchain.checks.judge import worst
 from coldchain.checks.variants import check_variant, faults
 from coldchain.freezing.state import STATE_FILE
+from coldchain.graph.errors import NEEDS_ONEDNN
 from coldchain.graph.model import Body, Graph
 from coldchain.job import Machine, Work, toolchain
 from coldchain.passes.optimize import OPTIMIZATIONS, Pass
@@ -20,7 +21,7 @@ from coldchain.probes import read_probes, write_arrays, write_probes
 from coldchain.stages.convert import write_variant
 from coldchain.stages.plain import Plain, plain_graphs
 from coldchain_registry.bundle import PROBES_FILE, Checks, Manifest, PassRecord, Variant, VariantCheck
-from coldchain_registry.errors import CheckFailed
+from coldchain_registry.errors import CheckFailed, Refused
 
 log = logging.getLogger(__name__)
 
@@ -121,6 +122,8 @@ def _blame(check: VariantCheck, passes: Sequence[Pass], reference: Path, work: W
     if judge_graph(graph, probes).verdict != "fail":
         run_watched(graph, passes, probes)
         stage = "Every step agrees with the source in memory, so writing the file introduced the fault."
+    elif any(NEEDS_ONEDNN in line for line in faults(check)):
+        raise Refused("\n  ".join(["The frozen graph cannot run on this machine.", *faults(check)]))
     elif graph is plain.graph and plain.before_graft:
         stage = (
             "The graph agrees with the source before the graft, so the graft introduced the fault: "
