@@ -16,8 +16,8 @@ demo: .venv/core-installed
 test: .venv/all-installed programs
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
-test-integration: .venv/all-installed
-	$(BIN)/pytest -q -x -n 2 --dist loadfile -m integration tests/integration
+test-integration: .venv/all-installed programs
+	$(BIN)/pytest -q -x -n 2 --dist loadfile -m 'integration or slow'
 
 test-install: $(BIN)/uv
 	.ci/check-install

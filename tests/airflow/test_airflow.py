@@ -4,11 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import coldchain
 
 DAGS = Path(__file__).parents[2] / "dags"
 
 
+@pytest.mark.slow
 def test_the_provider_the_operator_and_the_trigger(tmp_path):
     command = [
         sys.executable,

@@ -45,6 +45,7 @@ def test_each_op_that_needs_onednn_says_so_and_no_other(monkeypatch, request):
     assert not [cause for cause in found.values() if "__inference" in cause]
 
 
+@pytest.mark.slow
 def test_the_setting_that_the_refusal_names_is_the_way_out(monkeypatch):
     pool = tf.function(lambda x: {"y": tf.nn.max_pool2d(x, 2, 2, "VALID", "NCHW")}, autograph=False)
     tf.saved_model.save(tf.Module(), "model", pool.get_concrete_function(tf.TensorSpec([1, 3, 8, 8], name="x")))
@@ -56,6 +57,7 @@ def test_the_setting_that_the_refusal_names_is_the_way_out(monkeypatch):
     assert subprocess.run([*FREEZE, "model"], capture_output=True).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_keras_model_that_runs_only_eagerly_there_is_refused_and_freezing_is_not_blamed(monkeypatch):
     layer = keras.layers.Conv2D(2, 3, data_format="channels_first")
     keras.Sequential([keras.Input((3, 8, 8)), layer]).save("model.keras")

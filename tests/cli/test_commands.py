@@ -60,6 +60,7 @@ def test_an_output_folder_is_never_harmed(cli):
 
 
 @pytest.mark.usefixtures("in_process")
+@pytest.mark.slow
 def test_demo_can_run_twice(cli, services):
     results = [json.loads(cli("demo", "--json")[1]) for _ in range(2)]
     assert [result["export"]["uri"] for result in results] == ["models:/digits-frozen/1", "models:/digits-frozen/2"]

@@ -37,6 +37,7 @@ def test_version(cli):
     assert cli("--version")[:2] == (0, f"coldchain {metadata.version('coldchain')}\n")
 
 
+@pytest.mark.slow
 def test_off_a_terminal_progress_is_plain_lines_and_nothing_else(model):
     done = subprocess.run(FREEZE, capture_output=True, text=True, check=True)
     assert done.stdout.startswith("Wrote out\n") and "\x1b" not in done.stdout + done.stderr
@@ -49,6 +50,7 @@ def as_in_front():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
+@pytest.mark.slow
 def test_ctrl_c_on_a_terminal_stops_cleanly(model, tmp_path):
     ours, theirs = pty.openpty()
     (scratch := tmp_path / "scratch").mkdir()

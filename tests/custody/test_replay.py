@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 import coldchain
 from coldchain import pipeline
 from coldchain.job import Work
@@ -20,12 +22,14 @@ assert coldchain.audit().ok
 """
 
 
+@pytest.mark.slow
 def test_only_a_replay_needs_tensorflow(shop):
     shop.export(), shop.export()
     configure("[models.m.policy]\nwatch = true")
     subprocess.run([sys.executable, "-c", WITHOUT_TENSORFLOW], check=True)
 
 
+@pytest.mark.slow
 def test_a_replay_runs_the_stored_probes_and_says_where_it_could_not(services, in_process, tmp_path):
     right, wrong, bare = works = [Work(tmp_path / name) for name in ("right", "wrong", "bare")]
     for seed, work in enumerate(works):

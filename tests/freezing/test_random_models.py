@@ -99,6 +99,7 @@ def test_random_control_flow(seed):
         assert_computes({"x": feed}, {"y": y}, tolerance=1e-4)
 
 
+@pytest.mark.slow
 def test_two_processes_write_the_same_bytes():
     text = keras.Input((1,), dtype="string", name="text")
     ids = keras.layers.TextVectorization(vocabulary=["a", "b", "c"], output_sequence_length=4)(text)

@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from coldchain_registry.bundle import Bundle
@@ -12,6 +13,7 @@ from tests.models import run_bundle
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.slow
 def test_the_example_runs_to_its_picture():
     runpy.run_path(str(EXAMPLES / "detect_shapes.py"))["main"](Path("shapes"), pictures=32, epochs=1)
     bundle = Bundle.read(Path("shapes/grafted"))

@@ -105,6 +105,7 @@ def test_no_detection_and_one():
     assert_detects(run_eagerly(heads, (64, 64)), np.array([[18, 17, 30, 31, 1, 2]]))
 
 
+@pytest.mark.slow
 def test_the_grafted_detector_is_right_in_every_target(detector):
     recipe = coldchain.Recipe.of(
         **HEADS, graft="yolo", anchors=INLINE, graft_param="score_threshold=input", targets=TARGETS

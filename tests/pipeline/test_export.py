@@ -142,6 +142,7 @@ class TestInOneProcess:
         with pytest.raises(coldchain.VerificationFailed, match="was changed"):
             handover.build(services, ticket, "convert")
 
+    @pytest.mark.slow
     def test_mlflow_loads_and_serves_the_export_without_coldchain(self, services):
         model = tiny_keras()
         export = coldchain.export(register(services, model))

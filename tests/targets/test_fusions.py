@@ -48,6 +48,7 @@ def keras_to_onnx(model, *inputs):
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras])
+@pytest.mark.slow
 def test_lstm_and_gru_of_every_kind_become_one_op_each(library):
     layers, x = library.layers, library.Input((None, 3), name="x")
     hidden = layers.Bidirectional(layers.LSTM(4, return_sequences=True))(x)
@@ -57,6 +58,7 @@ def test_lstm_and_gru_of_every_kind_become_one_op_each(library):
     assert (ops["LSTM"], ops["GRU"], ops["Loop"]) == (2, 2, 0)
 
 
+@pytest.mark.slow
 def test_a_mask_may_have_holes_or_hide_a_whole_row():
     tokens = keras.Input((None,), dtype="int32", name="tokens")
     hidden = keras.layers.Embedding(9, 3, mask_zero=True)(tokens)
