@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import coldchain
 from coldchain.cli.recipe_flags import RECIPE_FLAGS
+from coldchain.passes import optimize
 from coldchain.stages import freeze as freeze_stage
 from coldchain.targets.worker import shared_worker
 from tests.checks.graphs import compared, frozen, save
@@ -61,6 +62,19 @@ def test_a_faulty_pass_is_named_and_left_out(broken, detail, monkeypatch, passes
     assert [record.name for record in bundle.manifest.passes] == [rewrite.__name__ for rewrite in passes]
     x = normal(3, 4)
     np.testing.assert_allclose(run_bundle("bundle", {"x": x})["y"], network(x)["y"], atol=1e-6)
+
+
+@pytest.mark.parametrize("optimized", [True, False])
+def test_a_pass_that_is_left_out_does_not_run_for_a_converted_target(optimized, monkeypatch, passes_left_out):
+    def with_an_op_to_lower(x):
+        return network(tf.raw_ops.Select(condition=x > 0, x=x, y=x * 0.5))
+
+    for module in (optimize, freeze_stage):
+        monkeypatch.setattr(module, "OPTIMIZATIONS", (scale_weights, *module.OPTIMIZATIONS))
+    bundle = frozen(with_an_op_to_lower, {"targets": ["onnx"], "optimize": optimized}, x=ROWS)
+    assert bundle.checks.variants["onnx"].verdict == "pass"
+    assert len(passes_left_out) == optimized
+    passes_left_out.clear()
 
 
 def test_a_fault_in_writing_fails_the_freeze_and_can_be_seen_again(monkeypatch, cli):

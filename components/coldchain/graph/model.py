@@ -150,10 +150,12 @@ class Graph:
     contract: Contract = field(default_factory=lambda: Contract(inputs={}, outputs={}))
     producer: int = 0
     """The GraphDef version that wrote the source; a few ops read their attributes by it."""
+    optimizations: frozenset[str] | None = None
+    """The names of the only optimizations that a target's lowering may run on it. None allows all."""
 
     def copy(self) -> "Graph":
         functions = {name: body.copy() for name, body in self.functions.items()}
-        return Graph(self.main.copy(), functions, self.contract, self.producer)
+        return Graph(self.main.copy(), functions, self.contract, self.producer, self.optimizations)
 
     def bodies(self) -> list[Body]:
         return [self.main, *self.functions.values()]

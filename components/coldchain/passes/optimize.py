@@ -35,6 +35,11 @@ OPTIMIZATIONS: tuple[Pass, ...] = (
 _MAX_ROUNDS = 10
 
 
+def allowed_optimizations(graph: Graph) -> list[Pass]:
+    """Those that `model.pb` went through: none that was found faulty, and none at all if the recipe says so."""
+    return [item for item in OPTIMIZATIONS if graph.optimizations is None or item.__name__ in graph.optimizations]
+
+
 def run_passes(graph: Graph, passes: Sequence[Pass]) -> list[PassRecord]:
     """Run `passes` in turn, and again while one of them finds work. Returns one record for each, in order."""
     removed: dict[Pass, Counter[str]] = {rewrite: Counter() for rewrite in passes}

@@ -31,6 +31,7 @@ def convert(work: Work, machine: Machine) -> None:
     if not recipe.targets:
         return
     graph, manifest = read_frozen(work.bundle), Manifest.read(work.bundle)
+    graph.optimizations = frozenset(record.name for record in manifest.passes)
     variants, skipped = dict(manifest.variants), dict(manifest.skipped)
     with shared_worker(), tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
         calibration = Path(scratch, "calibration.npz")

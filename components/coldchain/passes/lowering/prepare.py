@@ -8,7 +8,7 @@ from coldchain.passes.lowering.formulas import formulas_for
 from coldchain.passes.lowering.functional_flow import functional_flow
 from coldchain.passes.lowering.signatures import infer_signatures
 from coldchain.passes.lowering.tensor_arrays import lists_for_arrays
-from coldchain.passes.optimize import OPTIMIZATIONS, Pass, run_passes
+from coldchain.passes.optimize import Pass, allowed_optimizations, run_passes
 
 _MAX_ROUNDS = 100
 _NO_TARGET_HAS = formulas_for(
@@ -25,7 +25,8 @@ def prepare(graph: Graph) -> Graph:
     functional_flow(graph)
     lists_for_arrays(graph)
     graph.prune()
-    if fold_batch_norm(graph) or rewired:  # model.pb spells some biases as subtractions, for TensorFlow's sake
+    # model.pb spells some biases as subtractions, for TensorFlow's sake
+    if (fold_batch_norm in allowed_optimizations(graph) and fold_batch_norm(graph)) or rewired:
         _tidy(graph)
     lower(graph, branches_for_case, _NO_TARGET_HAS, plain_batch_norm)
     return graph
@@ -45,7 +46,7 @@ def lower(graph: Graph, *passes: Pass) -> None:
 def _tidy(graph: Graph) -> None:
     for _ in range(2 if graph.functions else 1):  # constants that move into a function tell more of its shapes
         infer_signatures(graph)
-        run_passes(graph, OPTIMIZATIONS)
+        run_passes(graph, allowed_optimizations(graph))
         for node in graph.nodes():
             node.after = []
         graph.prune()
