@@ -20,16 +20,23 @@ from contextlib import ExitStack, closing, suppress
 from typing import IO, Any
 
 from coldchain_registry import errors
+from coldchain_registry.shortages import reporting_shortages, require_temporary_room
 
 log = logging.getLogger(__name__)
 
+# Whole names, since a prefix is nobody's own: Terraform keeps passwords in TF_VAR_*.
 _KEPT = re.compile(
-    r"PATH|HOME|USER|LANG|TZ|TMPDIR|VIRTUAL_ENV|LD_LIBRARY_PATH|DYLD_LIBRARY_PATH|DO_NOT_TRACK|SSL_CERT_(FILE|DIR)"
-    r"|NODE_EXTRA_CA_CERTS|(LC|XDG|TF|KERAS|OMP|KMP|MKL|ONEDNN|OPENBLAS|CUDA)_\w+|PYTHON\w*"
-    r"|(?i:NPM_CONFIG_(REGISTRY|CACHE|CAFILE|USERCONFIG|OFFLINE)|(HTTPS?|NO)_PROXY)"
+    r"PATH|HOME|USER|LANG|TZ|TMPDIR|VIRTUAL_ENV|(DY)?LD_LIBRARY_PATH|DO_NOT_TRACK|SSL_CERT_(FILE|DIR)"
+    r"|LC_(ALL|CTYPE|COLLATE|MESSAGES|NUMERIC|TIME)|XDG_(CACHE|CONFIG|DATA)_HOME"
+    r"|PYTHON(PATH|HOME|USERBASE|NOUSERSITE|HASHSEED|UTF8|IOENCODING|WARNINGS|UNBUFFERED|FAULTHANDLER)"
+    r"|PYTHON(DONTWRITEBYTECODE|PYCACHEPREFIX)|KERAS_HOME"
+    r"|TF_(CPP_(MIN_LOG_LEVEL|M(IN|AX)_VLOG_LEVEL|VMODULE)|NUM_INT(RA|ER)OP_THREADS|ENABLE_ONEDNN_OPTS|XLA_FLAGS)"
+    r"|TF_(USE_LEGACY_KERAS|DETERMINISTIC_OPS|CUDNN_DETERMINISTIC|FORCE_GPU_ALLOW_GROWTH|GPU_ALLOCATOR)"
+    r"|(OMP|MKL|OPENBLAS)_NUM_THREADS|OMP_(THREAD_LIMIT|PROC_BIND|PLACES|WAIT_POLICY|DYNAMIC)"
+    r"|KMP_(AFFINITY|BLOCKTIME|DUPLICATE_LIB_OK)|ONEDNN_(MAX_CPU_ISA|VERBOSE)|CUDA_(VISIBLE_DEVICES|DEVICE_ORDER|HOME)"
+    r"|NODE_EXTRA_CA_CERTS|(?i:NPM_CONFIG_(REGISTRY|CACHE|CAFILE|USERCONFIG|OFFLINE)|(HTTPS?|NO)_PROXY)"
 )
-_SECRET = re.compile(r"TOKEN|SECRET|PASSWORD|CREDENTIAL|_KEY")
-_LOGIN = re.compile(r"://[^/]*@|^[^/]*:[^/]*@")
+_ADDRESS_WITH_SECRET = re.compile(r"://.*[@?]|^[^/]*:[^/]*@")
 
 
 class ChildCrashed(errors.Refused):
@@ -44,7 +51,7 @@ def child_environment() -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if _KEPT.fullmatch(name) and not _SECRET.search(name) and not _LOGIN.search(value)
+        if _KEPT.fullmatch(name) and not _ADDRESS_WITH_SECRET.search(value)
     }
     return {"TF_CPP_MIN_LOG_LEVEL": "3", **kept, "KERAS_BACKEND": "tensorflow"}
 
@@ -131,13 +138,21 @@ def _kill(group: int) -> None:
         os.killpg(group, signal.SIGKILL)
 
 
+def raise_if_stopped(what: str, status: int) -> None:
+    """Raise `Unavailable` if a process ended for a reason that lies with the machine, and not with its work."""
+    if status == -signal.SIGKILL:
+        raise errors.OutOfResources(f"{what} was killed, most likely for lack of memory. Give the worker more.")
+    if status in (-signal.SIGXCPU, -signal.SIGXFSZ):
+        raise errors.OutOfResources(f"{what} was stopped: {signal.strsignal(-status)}.")
+    if status in (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP):
+        raise errors.Unavailable(f"{what} was stopped from outside, by {signal.Signals(-status).name}.")
+    require_temporary_room()
+
+
 def _death(what: str, status: int, limit: float | None, noise: str) -> errors.ColdchainError:
     if limit is not None:
         return errors.OutOfResources(f"{what} was stopped at its time limit of {limit:g} s. Raise time_limit_seconds.")
-    if status == -signal.SIGKILL:
-        return errors.OutOfResources(f"{what} was killed, most likely for lack of memory. Give the worker more.")
-    if status in (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP):
-        return errors.Unavailable(f"{what} was stopped from outside, by {signal.Signals(-status).name}.")
+    raise_if_stopped(what, status)
     cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
     return ChildCrashed(f"{what} crashed with {cause}. {' '.join(noise.split())}".strip())
 
@@ -173,13 +188,12 @@ def _serve() -> None:
 
 def _answer(request: dict[str, Any]) -> dict[str, Any]:
     try:
-        function = getattr(importlib.import_module(request["module"]), request["name"])
-        return {"result": function(*request["arguments"])}
+        with reporting_shortages():
+            function = getattr(importlib.import_module(request["module"]), request["name"])
+            return {"result": function(*request["arguments"])}
     except errors.ColdchainError as error:
         kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
         return {"error": kind.__name__, "message": str(error)}
-    except MemoryError:
-        return {"error": "OutOfResources", "message": "The build ran out of memory. Give the worker more."}
     except Exception:
         return {"error": "ChildRaised", "message": traceback.format_exc()}
 

@@ -50,7 +50,7 @@ class Unavailable(ColdchainError):
 
 
 class OutOfResources(Unavailable):
-    """A child process was killed for the time or the memory that it took."""
+    """The machine ran out of memory or disk, or a child process out of time."""
 
 
 def is_outage(error: BaseException) -> bool:

@@ -9,8 +9,10 @@ from coldchain.replay import replay_bundle
 from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain_registry.audit import Audit, run_audit
+from coldchain_registry.shortages import reporting_shortages
 
 
+@reporting_shortages()
 def audit(
     name: str | None = None, *, replay: bool = False, heads: Mapping[str, str] | None = None, config: Config = None
 ) -> Audit:

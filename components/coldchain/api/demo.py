@@ -11,6 +11,7 @@ from coldchain_registry.audit import Audit
 from coldchain_registry.bundle import Record
 from coldchain_registry.moves import Promotion
 from coldchain_registry.publish import Export
+from coldchain_registry.shortages import reporting_shortages
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ class Demo(Record):
     tracking_uri: str
 
 
+@reporting_shortages()
 def demo(*, config: Config = None) -> Demo:
     """Train a small CNN as a new version of `digits`, export it, promote it to `production`, and audit the result."""
     services = Services(config)

@@ -15,6 +15,7 @@ from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import CheckFailed, ColdchainError, MissingExtra, UsageError
+from coldchain_registry.shortages import reporting_shortages
 from coldchain_registry.store import Store, in_parallel
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class _Absent(Exception):
     pass
 
 
+@reporting_shortages()
 def doctor(*, config: Config = None) -> list[Diagnosis]:
     """Check the settings, MLflow, the store, the keys, the extras and Node. Every fault is reported, none raised.
 

@@ -6,8 +6,10 @@ from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain_registry.model_uri import ModelUri
 from coldchain_registry.publish import Export
+from coldchain_registry.shortages import reporting_shortages
 
 
+@reporting_shortages()
 def export(model_uri: str, recipe: Recipe | None = None, *, config: Config = None) -> Export:
     """Freeze, check, sign and register `models:/NAME/VERSION` or `models:/NAME@ALIAS` as a version of `NAME-frozen`.
 

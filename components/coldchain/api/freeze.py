@@ -10,8 +10,10 @@ from coldchain.settings import Config
 from coldchain.stages import BUILD_STAGES, run_stages
 from coldchain_registry.bundle import Bundle
 from coldchain_registry.folders import bundle_folder
+from coldchain_registry.shortages import reporting_shortages
 
 
+@reporting_shortages()
 def freeze(source: str | Path, output: str | Path, recipe: Recipe | None = None, *, config: Config = None) -> Bundle:
     """Freeze, optimize, convert and check `source`, and write an unsigned bundle to the folder `output`.
 

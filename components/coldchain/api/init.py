@@ -6,6 +6,7 @@ from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import UsageError
+from coldchain_registry.shortages import reporting_shortages
 
 
 class Setup(Record):
@@ -15,6 +16,7 @@ class Setup(Record):
     trusted_keys: Path
 
 
+@reporting_shortages()
 def init(*, config: Config = None) -> Setup:
     """Create the SQLite MLflow, the folder store and the signing key, each unless it is configured or exists."""
     services = Services(config)

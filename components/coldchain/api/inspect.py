@@ -19,6 +19,7 @@ from coldchain.sources.open import open_source, outline_source
 from coldchain.sources.safety import VARIABLE_OPS
 from coldchain_registry.bundle import Contract, Record
 from coldchain_registry.errors import Refused
+from coldchain_registry.shortages import reporting_shortages
 
 
 class Inspection(Record):
@@ -36,6 +37,7 @@ class Inspection(Record):
     """Why `freeze` would refuse it as it is, each with the flag that solves it if there is one."""
 
 
+@reporting_shortages()
 def inspect(source: str | Path, recipe: Recipe | None = None, *, config: Config = None) -> Inspection:
     """Describe `source`: its format, signatures, ends, weights and ops, and any obstacle to freezing it.
 

@@ -5,8 +5,10 @@ from pathlib import Path
 from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain_registry.lineage import Lineage, trace
+from coldchain_registry.shortages import reporting_shortages
 
 
+@reporting_shortages()
 def lineage(subject: str | Path, *, config: Config = None) -> Lineage:
     """Trace an export back to its training run and on to its promotions.
 

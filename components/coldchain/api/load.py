@@ -17,6 +17,7 @@ from coldchain.settings import Config, load_settings
 from coldchain.targets import find_target, missing
 from coldchain_registry.bundle import Bundle, TensorSpec, shape_fits
 from coldchain_registry.errors import MissingExtra, UsageError, suggestion
+from coldchain_registry.shortages import reporting_shortages
 
 _EXACT_INTEGER_BITS = {"openvino": 24, "tfjs": 31}
 
@@ -66,6 +67,7 @@ class Model:
         return f"<{self.variant} variant of {self.manifest.source.uri}>"
 
 
+@reporting_shortages()
 def load(
     model: str | Path,
     variant: str | None = None,
@@ -79,6 +81,7 @@ def load(
 
     Without `variant`, it is the fastest full-precision one whose runtime is installed. Only graphdef imports
     TensorFlow. Zero `threads` leaves the number to the runtime. `key` and `allow_unsigned` are those of `verify`.
+    With `key`, the log's entries must be signed by that key or by a trusted one.
     Raises `VerificationFailed` unless a trusted key signed exactly these files.
     """
     settings = load_settings(config)
@@ -86,9 +89,7 @@ def load(
     with ExitStack() as stack:
         if str(model).startswith("models:"):
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="coldchain-"))
-            bundle = pull(str(model), Path(scratch, "bundle"), config=settings)
-            if key:
-                verify(bundle.folder, key=key, config=settings)
+            bundle = pull(str(model), Path(scratch, "bundle"), key=key, config=settings)
         else:
             bundle = verify(Path(model).expanduser(), key=key, allow_unsigned=allow_unsigned, config=settings)
         loaded = Model(bundle, _choose(bundle, variant), machine, threads)

@@ -11,10 +11,12 @@ from coldchain_registry.model_uri import EXPORT_SUFFIX, ModelUri
 from coldchain_registry.moves import Move, Promotion
 from coldchain_registry.policy import AliasPolicy
 from coldchain_registry.promotion import GatesFailed
+from coldchain_registry.shortages import reporting_shortages
 
 log = logging.getLogger(__name__)
 
 
+@reporting_shortages()
 def promote(
     name: str,
     version: int,

@@ -1,5 +1,6 @@
 """`pull`: a verified download."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from coldchain.services import Services
@@ -7,18 +8,23 @@ from coldchain.settings import Config
 from coldchain_registry.aliases import find_record
 from coldchain_registry.bundle import Bundle
 from coldchain_registry.folders import bundle_folder
+from coldchain_registry.keys import read_public_keys
 from coldchain_registry.model_uri import ModelUri
+from coldchain_registry.shortages import reporting_shortages
 from coldchain_registry.stored_bundle import fetch_bundle
 
 
-def pull(model_uri: str, output: str | Path, *, config: Config = None) -> Bundle:
+@reporting_shortages()
+def pull(model_uri: str, output: str | Path, *, key: str | Path | None = None, config: Config = None) -> Bundle:
     """Download an export, such as `models:/digits-frozen/1`, from the store to the folder `output`.
 
-    An alias is resolved from the promotion log, and MLflow must agree.
+    An alias is resolved from the promotion log, and MLflow must agree. `key` is the one public key to accept for the
+    bundle. The log's entries may be signed by it or by a trusted key.
     Raises `VerificationFailed`, and writes nothing, unless a trusted key signed exactly these files as this export.
     """
     uri, services = ModelUri.parse(model_uri), Services(config)
     with bundle_folder(Path(output)) as folder:
-        registry = services.registry
-        bundle = fetch_bundle(registry, find_record(registry, uri), folder)
+        registry, given = services.registry, read_public_keys([Path(key)] if key else [])
+        record = find_record(replace(registry, trusted=registry.trusted | given), uri)
+        bundle = fetch_bundle(replace(registry, trusted=given or registry.trusted), record, folder)
     return bundle.model_copy(update={"folder": Path(output)})

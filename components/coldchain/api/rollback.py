@@ -4,8 +4,10 @@ from coldchain.services import Services, current_user
 from coldchain.settings import Config
 from coldchain_registry.moves import Move, Promotion
 from coldchain_registry.rollback import roll_back
+from coldchain_registry.shortages import reporting_shortages
 
 
+@reporting_shortages()
 def rollback(
     name: str,
     alias: str,

@@ -6,9 +6,11 @@ from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain_registry.bundle import Bundle
 from coldchain_registry.keys import read_public_keys
+from coldchain_registry.shortages import reporting_shortages
 from coldchain_registry.signing import verify_bundle
 
 
+@reporting_shortages()
 def verify(
     folder: str | Path, *, key: str | Path | None = None, allow_unsigned: bool = False, config: Config = None
 ) -> Bundle:

@@ -9,15 +9,18 @@ import coldchain
 from coldchain.cli.app import Outcome, command
 from coldchain.cli.summaries import bundle_summary
 
+PublicKey = Annotated[Path | None, Option(metavar="PUBLIC.pem", help="Accept only this public key.")]
+
 
 @command("coldchain pull models:/digits-frozen/1 -o digits-bundle")
 def pull(
     model_uri: Annotated[str, Argument(help="An export: models:/NAME-frozen/VERSION or models:/NAME-frozen@ALIAS.")],
     folder: Annotated[Path, Option("-o", "--out", metavar="DIR", help="The folder to write the bundle to.")],
     config: Path | None,
+    key: PublicKey = None,
 ) -> Outcome:
     """Download an export and verify it."""
-    bundle = coldchain.pull(model_uri, folder, config=config)
+    bundle = coldchain.pull(model_uri, folder, key=key, config=config)
     return Outcome(bundle, bundle_summary(f"Verified and wrote {folder}", bundle))
 
 
@@ -25,7 +28,7 @@ def pull(
 def verify(
     folder: Annotated[Path, Argument(metavar="DIR", help="A bundle.")],
     config: Path | None,
-    key: Annotated[Path | None, Option(metavar="PUBLIC.pem", help="Accept only this public key.")] = None,
+    key: PublicKey = None,
     allow_unsigned: Annotated[bool, Option("--allow-unsigned", help="Accept a bundle from `freeze`.")] = False,
 ) -> Outcome:
     """Check a bundle's signature and digests, offline."""

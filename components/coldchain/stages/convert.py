@@ -20,7 +20,7 @@ from coldchain.targets.refusals import LacksOps
 from coldchain.targets.tfjs.packages import tfjs_packages
 from coldchain.targets.worker import shared_worker
 from coldchain_registry.bundle import Manifest, Variant
-from coldchain_registry.errors import ColdchainError, MissingExtra, Refused
+from coldchain_registry.errors import MissingExtra, Refused
 
 log = logging.getLogger(__name__)
 
@@ -38,21 +38,24 @@ def convert(work: Work, machine: Machine) -> None:
         if recipe.precisions:
             write_calibration(work.reference, graph.contract, calibration)
         for name in recipe.wanted_targets():
+            if reason := missing(name):  # installing it changes the export key, so it is tried then
+                if name in recipe.targets:
+                    raise MissingExtra(reason)
+                skipped[name] = reason
+                continue
             try:
                 variants[name] = _full_precision(graph, name, work, recipe, machine)
-            except ColdchainError as error:
+            except Refused as error:  # what is skipped is signed, so it must be a fact about the model
                 shutil.rmtree(work.bundle / name, ignore_errors=True)
-                if name in recipe.targets and isinstance(error, Refused):
-                    raise Refused(f"Cannot convert {job.source.uri} to {name}: {error}") from error
                 if name in recipe.targets:
-                    raise
+                    raise Refused(f"Cannot convert {job.source.uri} to {name}: {error}") from error
                 skipped[name] = str(error)
                 continue
             for precision in (item for item in recipe.precisions if item in find_quantizing(name).PRECISIONS):
                 lower = f"{name}-{precision}"
                 try:
                     variants[lower] = _lower_precision(graph, variants[name], precision, work, calibration, machine)
-                except ColdchainError as error:
+                except Refused as error:
                     shutil.rmtree(work.bundle / lower)
                     skipped[lower] = str(error)
     manifest.model_copy(update={"variants": variants, "skipped": skipped}).write(work.bundle)
@@ -67,8 +70,6 @@ def write_variant(graph: Graph, name: str, bundle: Path, recipe: Recipe, machine
 
 
 def _full_precision(graph: Graph, name: str, work: Work, recipe: Recipe, machine: Machine) -> Variant:
-    if reason := missing(name):
-        raise MissingExtra(reason)
     if name == "tfjs":
         tfjs_packages(machine)  # now, since a file that cannot be checked is of no use
     log.info("Converting to %s", name)

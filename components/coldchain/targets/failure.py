@@ -13,6 +13,4 @@ class Failure(TypedDict):
 
 
 def failure(error: Exception, lacking: Iterable[str] = ()) -> Failure:
-    if isinstance(error, MemoryError):
-        raise error
     return Failure(lacking=sorted(set(lacking)), message=brief(error))

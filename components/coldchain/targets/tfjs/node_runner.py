@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from coldchain.arrays import Arrays, Runner, numpy_dtype
-from coldchain.isolation import child_environment
+from coldchain.isolation import child_environment, raise_if_stopped
 from coldchain.job import Machine
 from coldchain.requirements import missing
 from coldchain.targets.tfjs.encoding import decode, encode
@@ -45,15 +45,14 @@ def node_runner(file: Path, contract: Contract, machine: Machine) -> Iterator[Ru
     ):
 
         def run(feed: Arrays) -> Arrays:
-            assert node.stdin and node.stdout
+            assert node.stdin
             with suppress(BrokenPipeError):  # reading the answer says why
                 _send(node.stdin, feed)
-            results = _receive(node.stdout, noise)
+            results = _receive(node, noise)
             return {name: _as_declared(results[name], spec.dtype) for name, spec in contract.outputs.items()}
 
         try:
-            assert node.stdout
-            _receive(node.stdout, noise)  # an empty answer, once the model is loaded
+            _receive(node, noise)  # an empty answer, once the model is loaded
             yield run
         finally:
             node.kill()
@@ -67,8 +66,11 @@ def _send(pipe: IO[bytes], feed: Arrays) -> None:
     pipe.flush()
 
 
-def _receive(pipe: IO[bytes], noise: IO[bytes]) -> Arrays:
+def _receive(node: "subprocess.Popen[bytes]", noise: IO[bytes]) -> Arrays:
+    pipe = node.stdout
+    assert pipe
     if not (line := pipe.readline()):
+        raise_if_stopped("Node", node.wait())
         noise.seek(0)
         raise TfjsError(f"Node stopped: {noise.read(400).decode(errors='replace')}")
     answer = json.loads(line)
