@@ -23,6 +23,7 @@ from coldchain_registry.marks import Attempt
 from coldchain_registry.model_uri import EXPORT_SUFFIX, ModelUri
 from coldchain_registry.provenance import Invocation
 from coldchain_registry.publish import Export, commit, register
+from coldchain_registry.wrappers import wrapper_among
 
 log = logging.getLogger(__name__)
 
@@ -83,6 +84,8 @@ def pull(
     keep_source(services.store, work.source, files)
     record = recipe.record()
     identity = [source.name, source.version, source.created_ms, source.digest]  # a recreated model reuses numbers
+    if wrapper := wrapper_among(files, lambda name: (work.source / name).read_bytes()):
+        identity.append(wrapper)  # so that an export that was never checked against the wrapper is not reused
     key = json_digest({"source": identity, "recipe": record, "toolchain": toolchain(recipe)})
     job = Job(
         source=source,

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ValidationInfo
+from pydantic import BeforeValidator, Field, ValidationInfo
 
 from coldchain_registry.options import Options
 
@@ -43,5 +43,6 @@ class SourceOptions(Options):
     pins: Pairs = {}
     custom_objects: Path | None = None
     trust_source: bool = False
+    unwrap: Annotated[str, Field(min_length=1)] | None = None
     explicit_state: bool = False
     optimize: bool = True

@@ -40,6 +40,10 @@ class SourceInfo(Record):
     version: int | None = None
     created_ms: int | None = None
     training: TrainingRun | None = None
+    wrapper: str | None = None
+    """The code that an MLflow model has around its network. Its `predict` was the reference, unless `unwrapped`."""
+    unwrapped: str | None = None
+    """The artifact that was exported alone, without that code."""
 
 
 class PassRecord(Record):

@@ -20,6 +20,9 @@ def flags(
     ] = None,
     custom_objects: Annotated[Path | None, Option(help="A Python file with a CUSTOM_OBJECTS dict.")] = None,
     trust_source: Annotated[bool, Option("--trust-source", help="Allow code stored in the model to run.")] = False,
+    unwrap: Annotated[
+        str | None, Option(metavar="ARTIFACT", help="Of an MLflow wrapper, export this network without the code.")
+    ] = None,
     explicit_state: Annotated[bool, Option("--explicit-state", help="Turn state into inputs and outputs.")] = False,
     no_optimize: Annotated[bool, Option("--no-optimize", help="Freeze only.")] = False,
 ) -> None: ...
