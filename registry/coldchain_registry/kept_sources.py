@@ -6,6 +6,7 @@ from pathlib import Path
 from coldchain_registry.digests import FileDigests, json_digest
 from coldchain_registry.errors import VerificationFailed
 from coldchain_registry.store import Store
+from coldchain_registry.wrappers import wrapper_among
 
 
 def keep_source(store: Store, folder: Path, files: FileDigests) -> None:
@@ -18,6 +19,14 @@ def keep_source(store: Store, folder: Path, files: FileDigests) -> None:
 
 def fetch_source(store: Store, digest: str, folder: Path) -> None:
     store.download(f"sources/{digest}", folder, source_files(store, digest))
+
+
+def kept_wrapper(store: Store, digest: str) -> str | None:
+    """What kind of wrapper a kept source is. None if it is none, or if the copy is too damaged to tell."""
+    try:
+        return wrapper_among(source_files(store, digest), lambda name: store.read(f"sources/{digest}/{name}"))
+    except VerificationFailed:
+        return None
 
 
 def source_files(store: Store, digest: str) -> FileDigests:

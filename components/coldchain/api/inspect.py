@@ -15,6 +15,7 @@ from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain.sources.base import Source
 from coldchain.sources.likely_ends import likely_inputs, likely_outputs
+from coldchain.sources.locate import locate
 from coldchain.sources.open import open_source, outline_source
 from coldchain.sources.safety import VARIABLE_OPS
 from coldchain_registry.bundle import Contract, Record
@@ -35,6 +36,8 @@ class Inspection(Record):
     ops: dict[str, int]
     obstacles: list[str]
     """Why `freeze` would refuse it as it is, each with the flag that solves it if there is one."""
+    wrapper: str | None = None
+    """The code that an MLflow model has around its network. The other fields describe its first network alone."""
 
 
 @reporting_shortages()
@@ -46,7 +49,9 @@ def inspect(source: str | Path, recipe: Recipe | None = None, *, config: Config 
     with local_work(source, recipe, Services(config)) as work:
         job = work.job()
         try:
-            outline = outline_source(job.source_path, job.recipe, work.folder)
+            located = locate(job.source_path, job.recipe.unwrap)
+            network = located.networks[0]
+            outline = outline_source(located, network, job.recipe, work.folder)
         except Refused as error:
             raise Refused(f"Cannot inspect {job.source.uri}: {error}") from error
         whole = from_graph_def(outline.graph_def) if outline.graph_def else None
@@ -59,8 +64,12 @@ def inspect(source: str | Path, recipe: Recipe | None = None, *, config: Config 
             recipes.append(job.recipe.model_copy(update=ends))
         specs = partial(sample_specs, job.recipe.samples)
         opened, frozen, obstacles = _try(
-            recipes, partial(open_source, job.source_path, scratch=work.folder, sample_specs=specs)
+            recipes, partial(open_source, located, network, scratch=work.folder, sample_specs=specs)
         )
+        try:
+            located.require_trust(job.recipe)
+        except Refused as error:
+            obstacles.insert(0, str(error))
     graph = opened.graph if opened else whole
     weights = _weights(frozen or whole)
     return Inspection(
@@ -73,6 +82,7 @@ def inspect(source: str | Path, recipe: Recipe | None = None, *, config: Config 
         weight_bytes=sum(count * width for count, width in weights) if frozen or whole else None,
         ops=dict(graph.op_counts().most_common()) if graph else {},
         obstacles=obstacles,
+        wrapper=located.wrapper.kind if located.wrapper else None,
     )
 
 

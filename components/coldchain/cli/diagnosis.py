@@ -24,6 +24,7 @@ def inspect(source: Source, recipe: "Recipe", config: Path | None) -> Outcome:
     """Show what a model is, and what stands in the way of freezing it."""
     found = coldchain.inspect(source, recipe, config=config)
     pairs: list[tuple[str, object]] = [("format", found.format)]
+    pairs += [("wrapper", found.wrapper)] if found.wrapper else []
     for name, signature in found.signatures.items():
         pairs.append(("signature", f"{name}: ({', '.join(signature.inputs)}) -> ({', '.join(signature.outputs)})"))
     if found.contract:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from rich.filesize import decimal
 
 if TYPE_CHECKING:
-    from coldchain_registry.bundle import Bundle, Contract
+    from coldchain_registry.bundle import Bundle, Contract, SourceInfo
     from coldchain_registry.publish import Export
 
 
@@ -19,8 +19,15 @@ def contract_rows(contract: "Contract") -> list[tuple[str, object]]:
     return [(side, f"{name}  {spec.describe()}") for side, specs in sides for name, spec in specs.items()]
 
 
+def wrapper_note(source: "SourceInfo") -> str | None:
+    if source.unwrapped:
+        return f"{source.wrapper}, left out: unwrapped to the artifact {source.unwrapped} alone"
+    return source.wrapper and f"{source.wrapper}, whose predict was the reference"
+
+
 def bundle_summary(title: str, bundle: "Bundle") -> str:
     pairs = [("source", bundle.manifest.source.uri), *contract_rows(bundle.contract)]
+    pairs[1:1] = [("wrapper", note)] if (note := wrapper_note(bundle.manifest.source)) else []
     for name, variant in bundle.manifest.variants.items():
         pairs.append((name, _variant_row(bundle, name)))
         pairs += [("", note) for note in variant.notes]

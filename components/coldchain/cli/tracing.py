@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
@@ -12,6 +13,7 @@ from typer import Argument, Option
 import coldchain
 from coldchain.cli.app import Outcome, command
 from coldchain.cli.promoting import describe_entry, one_line
+from coldchain.cli.summaries import wrapper_note
 
 if TYPE_CHECKING:
     from coldchain_registry.lineage import Lineage, Trace
@@ -76,6 +78,7 @@ def _tree(trace: "Trace") -> _Branch:
         *(_Branch(f"this file: {name}") for name in trace.matched),
         _Branch(f"export: {f'key {trace.key[:16]}, ' if trace.key else ''}check {trace.verdict}, {signer}"),
         _Branch(f"source: {source.uri}, {source.format or 'format unknown'}, SHA-256 {source.digest[:16]}", (run,)),
+        *([_Branch(f"wrapper: {note}")] if (note := wrapper_note(source)) else []),
         _Branch(f"recipe: {json.dumps(trace.recipe, ensure_ascii=False) if trace.recipe else 'the defaults'}"),
         _Branch(f"toolchain: {_pairs(trace.toolchain) or _UNKNOWN}"),
         _Branch(f"built: {f'{trace.built.started:%Y-%m-%d %H:%M:%S} UTC' if trace.built else _UNKNOWN}"),
@@ -107,7 +110,8 @@ def _mermaid(result: "Lineage") -> str:
         if training:
             edges += [(f"dataset {item.name} ({item.digest})", run) for item in training.datasets]
             edges.append((f"commit {training.git_commit or _UNKNOWN}", run))
-        edges += [(run, trace.source.uri), (trace.source.uri, export)]
+        inner = [f"unwrapped to {trace.source.unwrapped}"] if trace.source.unwrapped else []
+        edges += pairwise([run, trace.source.uri, *(f"{trace.source.uri} {step}" for step in inner), export])
         if trace.built and trace.built.airflow:
             edges.append((f"Airflow {_pairs(trace.built.airflow)}", export))
         edges += [(export, describe_entry(entry)) for entry in trace.promotions]

@@ -9,6 +9,7 @@ import yaml
 
 from coldchain_registry.bundle import TensorSpec
 from coldchain_registry.errors import Refused
+from coldchain_registry.wrappers import wrapper_kind
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,35 @@ class MlflowModel:
             return None
         try:
             fields = yaml.safe_load((folder / "MLmodel").read_bytes())
-        except yaml.YAMLError:
+        except (yaml.YAMLError, RecursionError):
             fields = None
-        if not isinstance(fields, dict):
+        if not isinstance(fields, dict) or not isinstance(fields.get("flavors") or {}, dict):
             raise Refused("its MLmodel file is truncated or damaged.\n  Log the model again.")
         return cls(folder, fields)
 
     @property
     def flavors(self) -> list[str]:
         return sorted(self.fields.get("flavors") or ())
+
+    def flavor(self, name: str) -> dict[str, Any]:
+        fields = (self.fields.get("flavors") or {}).get(name)
+        return fields if isinstance(fields, dict) else {}
+
+    @property
+    def kind(self) -> str | None:
+        """What kind of wrapper it is, if it has code of its own around its network."""
+        return wrapper_kind(self.fields)
+
+    @property
+    def artifacts(self) -> dict[str, Path]:
+        """A wrapper's files and folders, by the names that they were logged under."""
+        listed = self.flavor("python_function").get("artifacts")
+        items = listed.items() if isinstance(listed, dict) else ()
+        return {str(name): self.folder / str(item.get("path")) for name, item in items if isinstance(item, dict)}
+
+    @property
+    def code(self) -> Path:
+        return self.folder / str(self.flavor("python_function").get("code") or "code")
 
     @property
     def pickles(self) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Finding the model at a path, and opening it with the format that recognises it."""
+"""Opening a network with the format that recognises it."""
 
 import sys
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Protocol
 from coldchain.recipe import Recipe
 from coldchain.sources import archive, checkpoint, frozen_graph, keras_file, saved_model
 from coldchain.sources.base import Outline, Request, Source
+from coldchain.sources.locate import Located, locate
 from coldchain.sources.mlflow_model import MlflowModel
 from coldchain.sources.protos import head_of
 from coldchain.user_code import user_object
@@ -26,8 +27,6 @@ class Format(Protocol):
 
 
 FORMATS: tuple[Format, ...] = (saved_model, checkpoint, keras_file, frozen_graph)
-_MODEL_ENDINGS = (".keras", ".h5", ".hdf5", ".pb", ".pbtxt", ".gz", ".tgz")
-_SEARCH_DEPTH = 4
 
 
 def source_digest(path: Path) -> str:
@@ -40,36 +39,56 @@ def source_digest(path: Path) -> str:
 
 
 def open_source(
-    path: Path, recipe: Recipe, scratch: Path, sample_specs: Callable[[], dict[str, TensorSpec]] = dict
+    located: Located,
+    network: Path,
+    recipe: Recipe,
+    scratch: Path,
+    sample_specs: Callable[[], dict[str, TensorSpec]] = dict,
 ) -> Source:
-    """Open the model at `path`. An archive is unpacked into `scratch`, which must outlive the source."""
-    logged = MlflowModel.at(path)
-    path, kind = _find(path, logged, scratch)
+    """Open one of the networks that were found. An archive is unpacked into `scratch`, which must outlive it."""
+    logged = located.logged(network)
+    path, kind = _recognised(network, scratch)
     if (recipe.signature or recipe.tags) and kind is not saved_model:
         raise UsageError(f"--signature and --tag are for SavedModels and Hub modules, and {path.name} is neither.")
-    if logged and recipe.trust_source and (logged.folder / "code").is_dir():
-        sys.path.append(str(logged.folder / "code"))
+    if logged and recipe.trust_source and logged.code.is_dir():
+        sys.path.append(str(logged.code))
     if recipe.custom_objects and kind is not keras_file:  # it may register ops
         user_object(recipe.custom_objects, "CUSTOM_OBJECTS")
 
     def input_specs() -> dict[str, TensorSpec]:
-        return (logged.input_specs() if logged else {}) or sample_specs()
+        declared = logged.input_specs() if logged else {}
+        # A wrapper's signature says what the wrapper takes, which may not be what its network does.
+        return (sample_specs() or declared) if logged and logged.kind else (declared or sample_specs())
 
-    return kind.load(Request(path, recipe, input_specs, logged.pickles if logged else ()))
-
-
-def outline_source(path: Path, recipe: Recipe, scratch: Path) -> Outline:
-    path, kind = _find(path, MlflowModel.at(path), scratch)
-    return kind.outline(Request(path, recipe))
+    return kind.load(Request(path, _as_logged(recipe, logged), input_specs, logged.pickles if logged else ()))
 
 
-def _find(path: Path, logged: MlflowModel | None, scratch: Path) -> tuple[Path, Format]:
-    if path.is_dir():
-        path = _only_model_in(path, logged)
+def outline_source(located: Located, network: Path, recipe: Recipe, scratch: Path) -> Outline:
+    path, kind = _recognised(network, scratch)
+    return kind.outline(Request(path, _as_logged(recipe, located.logged(network))))
+
+
+def _as_logged(recipe: Recipe, logged: MlflowModel | None) -> Recipe:
+    """A SavedModel that was logged with a signature's key and tags answers its callers with that signature."""
+    flavor = logged.flavor("tensorflow") if logged else {}
+    chosen = Recipe.of(signature=flavor.get("signature_def_key"), tags=flavor.get("meta_graph_tags") or ())
+    if recipe.tags or (recipe.inputs and recipe.outputs):
+        return recipe
+    return recipe.model_copy(update={"signature": recipe.signature or chosen.signature, "tags": chosen.tags})
+
+
+def _recognised(path: Path, scratch: Path) -> tuple[Path, Format]:
     if path.is_file() and head_of(path).startswith(archive.GZIP):
-        if not (scratch / "unpacked").exists():
-            archive.unpack(path, scratch / "unpacked")
-        path = _only_model_in(scratch / "unpacked", None)
+        unpacked = scratch / f"unpacked-{json_digest(str(path))[:8]}"
+        if not unpacked.exists():
+            archive.unpack(path, unpacked)
+        inside = locate(unpacked)
+        if inside.wrapper:
+            raise Refused(
+                f"{path.name} holds an MLflow wrapper ({inside.wrapper.kind}).\n"
+                "  Unpack it and name the folder, with --trust-source or --unwrap."
+            )
+        path = inside.networks[0]
     head = head_of(path) if path.is_file() else b""
     for kind in FORMATS:
         if kind.recognises(path, head):
@@ -80,28 +99,3 @@ def _find(path: Path, logged: MlflowModel | None, scratch: Path) -> tuple[Path, 
         f"{path.name} is not a TensorFlow or Keras model.\n"
         "  Coldchain reads .keras and .h5 files, SavedModels, Hub modules, TF1 checkpoints and GraphDefs."
     )
-
-
-def _only_model_in(folder: Path, logged: MlflowModel | None) -> Path:
-    found = _models_in(folder, _SEARCH_DEPTH)
-    if len(found) > 1:
-        names = ", ".join(str(path.relative_to(folder)) for path in found[:12])
-        raise Refused(f"it holds several models: {names}.\n  Name one of them.")
-    if found:
-        return found[0]
-    if logged and not {"tensorflow", "keras"} & set(logged.flavors):
-        flavors = [name for name in logged.flavors if name != "python_function"] or logged.flavors
-        raise Refused(f"it is a {' and '.join(flavors)} model, and Coldchain freezes TensorFlow and Keras models.")
-    raise Refused("it holds no TensorFlow or Keras model file.")
-
-
-def _models_in(folder: Path, depth: int) -> list[Path]:
-    if any(kind.recognises(folder, b"") for kind in FORMATS):
-        return [folder]
-    found = []
-    for path in sorted(folder.iterdir()):
-        if path.is_dir() and depth and not path.name.startswith((".", "__")):
-            found += _models_in(path, depth - 1)
-        elif path.is_file() and path.suffix in _MODEL_ENDINGS and not path.name.startswith("."):
-            found.append(path)
-    return found

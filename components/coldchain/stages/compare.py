@@ -24,6 +24,7 @@ from coldchain.recipe import Recipe
 from coldchain.sources import frozen_graph
 from coldchain.sources.base import Request
 from coldchain.sources.likely_ends import likely_outputs
+from coldchain.sources.pyfunc_outputs import Mismatch
 from coldchain.sources.safety import scan_call
 from coldchain.stages.plain import plain_graphs
 from coldchain.targets import missing
@@ -45,7 +46,11 @@ def compare(work: Work, path: Path, told: Mapping[str, str], machine: Machine) -
     for target in [variant.target for variant in variants.values()] or [LONE_TARGETS[path.suffix.lower()]]:
         if reason := missing(target, to_write=False):
             raise MissingExtra(reason)
-    plain = plain_graphs(job, work.reference, verb="compare")
+    try:
+        plain = plain_graphs(job, work.reference, verb="compare")
+    except Mismatch as error:
+        check = VariantCheck(verdict="fail", outputs={}, diagnosis=[line.strip() for line in str(error).splitlines()])
+        return Checks(verdict="fail", probes={}, variants=dict.fromkeys(variants or [path.name], check))
     contract, results = plain.graph.contract, {}
     ends = [*contract.inputs, *contract.outputs]
     for name in told.keys() - set(ends):

@@ -71,12 +71,12 @@ def freeze(work: Work, machine: Machine) -> None:
     Manifest(
         name=job.name,
         key=job.key,
-        source=job.source.model_copy(update={"format": plain.format}),
+        source=plain.source,
         recipe=job.recipe_record,
         toolchain=toolchain(job.recipe),
         passes=built.passes,
         variants={"graphdef": built.variant},
-        warnings=warnings,
+        warnings=[*plain.warnings, *warnings],
     ).write(work.bundle)
 
 

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +15,13 @@ from coldchain.graph.model import Graph
 from coldchain.job import Job
 from coldchain.probes import Probe, read_probes
 from coldchain.recipe.checking import EVERY_OUTPUT
-from coldchain.sources.mlflow_model import MlflowModel
-from coldchain.stages.source import opened
+from coldchain.sources.locate import Located, locate
+from coldchain.sources.pyfunc import Predict
+from coldchain.sources.pyfunc_outputs import Mismatch
+from coldchain.stages.source import opened, refusing
+from coldchain.stages.wrapper import record_predict, wrapper_warnings
+from coldchain_registry.bundle import SourceInfo
+from coldchain_registry.errors import Refused, UsageError
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +30,11 @@ _WORTH_COLLECTING = 16 << 20
 
 @dataclass
 class Plain:
-    format: str
+    source: SourceInfo
     graph: Graph
     before_graft: Graph | None
     initial_state: Arrays
+    warnings: list[str]
     recorded: Recorded | None = None
 
 
@@ -36,25 +43,55 @@ def plain_graphs(job: Job, reference: Path | None = None, ungrafted: Path | None
 
     The source is no longer in memory afterwards.
     """
-    plain = _with_source_open(job, reference, ungrafted, verb)
+    with refusing(job, verb):
+        located = locate(job.source_path, job.recipe.unwrap)
+        build = _with_source_open if len(located.networks) == 1 else _with_matching_network
+        plain = build(job, located, reference, ungrafted)
     if plain.graph.weight_bytes() > _WORTH_COLLECTING:
         gc.collect()  # a Keras model is full of cycles
     return plain
 
 
-def _with_source_open(job: Job, reference: Path | None, ungrafted: Path | None, verb: str) -> Plain:
-    recipe = job.recipe
+def _with_matching_network(job: Job, located: Located, reference: Path | None, ungrafted: Path | None) -> Plain:
+    """Of a wrapper's several networks, take the one that gives its answers."""
+    errors: list[Exception] = []
+    with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
+        for number in range(len(located.networks)):
+            try:
+                return _with_source_open(job, located, reference or Path(scratch, "probes.npz"), ungrafted, number)
+            except (Mismatch, Refused, UsageError) as error:
+                errors.append(error)
+    for mismatch in (error for error in errors if isinstance(error, Mismatch)):
+        raise Mismatch(f"None of the {len(errors)} networks in the wrapper gives its answers alone. {mismatch}")
+    raise errors[0]
+
+
+def _with_source_open(
+    job: Job, located: Located, reference: Path | None, ungrafted: Path | None, number: int = 0
+) -> Plain:
+    recipe, network = job.recipe, located.networks[number]
     log.info("Loading %s", job.source.uri)
-    with opened(job, verb) as source:
+    with opened(job, located, network) as (source, pyfunc):
         log.info("Freezing the %s model", source.format)
         frozen = freeze_source(source, explicit_state=recipe.explicit_state)
         grafted = attach_grafts(frozen, recipe)
         model = grafted.model
-        plain = Plain(source.format, model.graph, None if model is frozen else frozen.graph, frozen.initial_state)
-        if reference:
+        predict = Predict(pyfunc, model.graph.contract) if pyfunc else None
+        found = {"format": source.format, "wrapper": located.wrapper and located.wrapper.kind}
+        plain = Plain(
+            job.source.model_copy(update=found | {"unwrapped": located.unwrapped}),
+            model.graph,
+            None if model is frozen else frozen.graph,
+            frozen.initial_state,
+            wrapper_warnings(located, predict),
+        )
+        if reference and predict:
+            log.info("Recording the outputs of the wrapper's predict")
+            plain.recorded = record_predict(model, predict, located, recipe, reference)
+        elif reference:
             log.info("Recording the source's outputs")
-            logged = MlflowModel.at(job.source_path)
-            example = logged.input_example() if logged else None
+            logged = located.logged(network)
+            example = logged.input_example() if logged and not logged.kind else None
             plain.recorded = record_reference(model, recipe, Example(example, frozen.graph.contract), reference)
         if reference and ungrafted and plain.before_graft:
             feeds = (

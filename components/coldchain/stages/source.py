@@ -2,22 +2,34 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from coldchain.checks.samples import sample_specs
 from coldchain.job import Job
 from coldchain.sources.base import Source
+from coldchain.sources.locate import Located
 from coldchain.sources.open import open_source
+from coldchain.sources.pyfunc import loaded_wrapper
 from coldchain_registry.errors import Refused
 
 
 @contextmanager
-def opened(job: Job, verb: str = "freeze") -> Iterator[Source]:
+def refusing(job: Job, verb: str) -> Iterator[None]:
     """Below this, a `Refused` is worded as a clause: "it keeps state between calls"."""
-    with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
-        try:
-            yield open_source(job.source_path, job.recipe, Path(scratch), partial(sample_specs, job.recipe.samples))
-        except Refused as error:
-            raise Refused(f"Cannot {verb} {job.source.uri}: {error}") from error
+    try:
+        yield
+    except Refused as error:
+        raise Refused(f"Cannot {verb} {job.source.uri}: {error}") from error
+
+
+@contextmanager
+def opened(job: Job, located: Located, network: Path) -> Iterator[tuple[Source, Any]]:
+    """The network, and the loaded wrapper if that is the reference. It goes first, as it may register layers."""
+    located.require_trust(job.recipe)
+    wrapper = loaded_wrapper(located.wrapper) if located.wrapper and located.needs_predict else nullcontext()
+    with wrapper as pyfunc, tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
+        specs = partial(sample_specs, job.recipe.samples)
+        yield open_source(located, network, job.recipe, Path(scratch), specs), pyfunc

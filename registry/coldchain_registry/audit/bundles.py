@@ -9,7 +9,7 @@ from coldchain_registry.bundle import SIGNATURE_FILE, Checks, Contract, Manifest
 from coldchain_registry.digests import FileDigests, differences, json_digest
 from coldchain_registry.errors import VerificationFailed
 from coldchain_registry.exports import ExportRecord
-from coldchain_registry.kept_sources import source_files
+from coldchain_registry.kept_sources import kept_wrapper, source_files
 from coldchain_registry.publish import version_tags
 from coldchain_registry.registry import Registry
 from coldchain_registry.stored_bundle import (
@@ -45,6 +45,8 @@ def audit_bundle(
             bundle = read_signed(registry, record)
         except VerificationFailed as error:
             remarks.append(Finding(kind="signature", subject=subject, detail=str(error)))
+    if bundle:
+        remarks += _unchecked_wrapper(registry, bundle, subject, versions)
     if not versions:
         detail = "is committed, but MLflow has no version of it: that was deleted, or the attempt was cut short"
         remarks.append(Note(kind="version", subject=subject, detail=detail))
@@ -54,6 +56,22 @@ def audit_bundle(
         detail = f"is a twin of version {versions[0].number}; `coldchain reconcile` removes it"
         remarks.append(Note(kind="version", subject=twin.uri, detail=detail))
     return bundle, remarks
+
+
+def _unchecked_wrapper(
+    registry: Registry, bundle: StoredBundle, subject: str, versions: Sequence["Version"]
+) -> Iterator[Remark]:
+    """A bundle cannot be taken back, so this is a finding only until a newer export has taken its place."""
+    source, name = bundle.manifest.source, bundle.record.name
+    if source.wrapper or not (wrapper := kept_wrapper(registry.store, source.digest)):
+        return
+    newest = max((group[0].number for group in exports.by_bundle(registry.tracking.versions(name)).values()), default=0)
+    in_use = {newest, *registry.tracking.model(name).aliases.values()} & {version.number for version in versions}
+    detail = (
+        f"its source {source.uri} is a wrapper ({wrapper}), and only the network inside was exported and checked, "
+        "so its answers may be wrong. Export it again with --trust-source or --unwrap, and promote that export"
+    )
+    yield (Finding if in_use else Note)(kind="wrapper", subject=subject, detail=detail)
 
 
 def _version(
