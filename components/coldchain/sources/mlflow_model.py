@@ -1,6 +1,8 @@
 """What an MLflow model folder says about the model in it. Its flavor fields mislead, so they choose nothing."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -25,7 +27,8 @@ class MlflowModel:
             fields = yaml.safe_load((folder / "MLmodel").read_bytes())
         except (yaml.YAMLError, RecursionError):
             fields = None
-        if not isinstance(fields, dict) or not isinstance(fields.get("flavors") or {}, dict):
+        sections = ("flavors", "saved_input_example_info")
+        if not isinstance(fields, dict) or not all(isinstance(fields.get(key) or {}, dict) for key in sections):
             raise Refused("its MLmodel file is truncated or damaged.\n  Log the model again.")
         return cls(folder, fields)
 
@@ -59,29 +62,38 @@ class MlflowModel:
 
     def input_specs(self) -> dict[str, TensorSpec]:
         """The inputs of a tensor-based signature."""
-        columns = json.loads((self.fields.get("signature") or {}).get("inputs") or "[]")
-        return {
-            column.get("name") or "input": TensorSpec(
-                tensor="",
-                dtype={"str": "string", "object": "string", "bytes": "string"}.get(spec["dtype"], spec["dtype"]),
-                shape=tuple(None if size < 0 else size for size in spec["shape"]),
-            )
-            for column in columns
-            if (spec := column.get("tensor-spec"))
-        }
+        with _reading("signature"):
+            columns = json.loads((self.fields.get("signature") or {}).get("inputs") or "[]")
+            return {
+                column.get("name") or "input": TensorSpec(
+                    tensor="",
+                    dtype={"str": "string", "object": "string", "bytes": "string"}.get(spec["dtype"], spec["dtype"]),
+                    shape=tuple(None if size < 0 else size for size in spec["shape"]),
+                )
+                for column in columns
+                if (spec := column.get("tensor-spec"))
+            }
 
     def input_example(self) -> Any:
         """The logged example as nested lists, or a dict of them by input or column name. None if there is none."""
-        name = (self.fields.get("saved_input_example_info") or {}).get("artifact_path")
-        file = self.folder / Path(name or "").name
+        info = self.fields.get("saved_input_example_info") or {}
+        file = self.folder / Path(str(info.get("artifact_path") or "")).name
         if not file.is_file():
             return None
-        try:
+        with _reading(f"input example {file.name}"):
             example = json.loads(file.read_bytes())
-        except ValueError as error:
-            raise Refused(f"its input example {file.name} is truncated or damaged.\n  Log the model again.") from error
-        if isinstance(example, dict) and "data" in example and set(example) <= {"columns", "data", "index"}:
-            if "columns" not in example:
-                return example["data"]
-            return {str(column): [row[i] for row in example["data"]] for i, column in enumerate(example["columns"])}
+            example = example["inputs"] if info.get("params") else example
+            if isinstance(example, dict) and "data" in example and set(example) <= {"columns", "data", "index"}:
+                if "columns" not in example:
+                    return example["data"]
+                return {str(name): [row[i] for row in example["data"]] for i, name in enumerate(example["columns"])}
         return example.get("inputs", example) if isinstance(example, dict) and len(example) == 1 else example
+
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    """For JSON that may be of any shape."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise Refused(f"its {what} is truncated or damaged.\n  Log the model again.") from error

@@ -35,13 +35,13 @@ def require_same_answers(model: Frozen, predict: Predict, reference: Path, toler
     contract = model.graph.contract
     for probe in read_probes(reference, contract):
         _require(model, f"{probe.origin} inputs", probe)
-    first = next(read_probes(reference, contract))
-    first = Probe("synthetic", first.inputs, first.outputs)
+    feed = next(read_probes(reference, contract)).inputs
     with loop_guard(model.graph) as guard, tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
-        answers = chain(_in_other_forms(predict, first.inputs), _unusual(model, predict, first.inputs, guard))
+        answers = chain(_in_other_forms(predict, feed), _unusual(model, predict, feed, guard))
         for words, asked, probe in answers:
             if not _plainly_equal(model.reference, probe):  # then it takes scales and ties to tell
-                record(replace(model, reference=asked), [first, probe], tolerances, file := Path(scratch, "pair.npz"))
+                pair = [Probe("synthetic", feed, asked(feed)), probe]
+                record(replace(model, reference=asked), pair, tolerances, file := Path(scratch, "pair.npz"))
                 _require(model, words, list(read_probes(file, contract))[-1])
     if predict.mismatches:
         raise predict.mismatches[0]

@@ -1,6 +1,5 @@
 """The numbers and words that a wrapper's own code holds. Its limits and special values are among them."""
 
-import math
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping
@@ -47,7 +46,7 @@ def _is_own(frame: FrameType) -> bool:
 
 def _inside(value: Any, depth: int) -> Iterator[Constant]:
     if isinstance(value, int | float | np.integer | np.floating):
-        if not isinstance(value, bool) and abs(value) < 1e30 and math.isfinite(value):
+        if not isinstance(value, bool) and -1e30 < value < 1e30:
             yield float(value)
     elif isinstance(value, str):
         if len(value) <= _LONGEST_WORD:
