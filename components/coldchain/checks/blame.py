@@ -1,6 +1,6 @@
 """Finding the pass after which a graph no longer computes what the source does."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import wraps
 
@@ -8,13 +8,17 @@ from coldchain.checks.divergence import first_divergence
 from coldchain.checks.judge import load_and_judge
 from coldchain.checks.variants import faults
 from coldchain.graph.errors import brief
+from coldchain.graph.fences import fence_every_op
 from coldchain.graph.graphdef import to_graph_def
 from coldchain.graph.model import Graph
-from coldchain.graph.session import graph_def_runner
+from coldchain.graph.session import graph_def_runner, without_remapping
+from coldchain.passes.misfires import fence_misfires
 from coldchain.passes.optimize import Pass, run_passes
 from coldchain.probes import Probe
 from coldchain_registry.bundle import PassRecord, VariantCheck
 from coldchain_registry.errors import ColdchainError
+
+RUNTIME_REWRITES = "The graph is right as it is written, but TensorFlow's runtime rewrites it into one that differs."
 
 
 @dataclass
@@ -23,8 +27,16 @@ class BrokenPass(Exception):
     details: list[str]
 
 
-def judge_graph(graph: Graph, probes: Iterable[Probe]) -> VariantCheck:
-    return load_and_judge(lambda: graph_def_runner(to_graph_def(graph), graph.contract), probes, graph.contract)
+def judge_graph(graph: Graph, probes: Callable[[], Iterable[Probe]]) -> VariantCheck:
+    """Judge the graph itself: what TensorFlow's optimizer makes of it is not held against it."""
+
+    def judged(fence: Callable[[Graph], object]) -> VariantCheck:
+        fence(fenced := graph.copy())
+        return load_and_judge(lambda: graph_def_runner(to_graph_def(fenced), graph.contract), probes(), graph.contract)
+
+    with without_remapping():
+        check = judged(fence_misfires)
+        return judged(fence_every_op) if check.verdict == "fail" else check
 
 
 def run_watched(graph: Graph, passes: Sequence[Pass], probes: Sequence[Probe] = ()) -> list[PassRecord]:
@@ -41,7 +53,7 @@ def run_watched(graph: Graph, passes: Sequence[Pass], probes: Sequence[Probe] = 
                 raise
             except Exception as error:
                 raise BrokenPass(rewrite, [f"it raises {type(error).__name__}: {brief(error)}."]) from error
-            if changed and probes and (check := judge_graph(graph, probes)).verdict == "fail":
+            if changed and probes and (check := judge_graph(graph, lambda: probes)).verdict == "fail":
                 raise BrokenPass(rewrite, [*faults(check), *first_divergence([before], graph, probes[-1], check)])
             return changed
 

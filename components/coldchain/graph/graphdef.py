@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.arrays import Array
+from coldchain.graph.fences import remove_fences
 from coldchain.graph.model import Body, Graph
 from coldchain.graph.node import Node, Tensor, decode_shape, function_attr
 from coldchain.graph.tf_private import op_def
@@ -35,7 +36,10 @@ def from_graph_def(graph_def: Any, contract: Contract | None = None) -> Graph:
 
 
 def read_frozen(bundle: Path) -> Graph:
-    return from_graph_def(tf.compat.v1.GraphDef.FromString((bundle / MODEL_FILE).read_bytes()), Contract.read(bundle))
+    """A bundle's graph, without the fences that only TensorFlow's own runtime needs."""
+    graph = from_graph_def(tf.compat.v1.GraphDef.FromString((bundle / MODEL_FILE).read_bytes()), Contract.read(bundle))
+    remove_fences(graph)
+    return graph
 
 
 def to_graph_def(graph: Graph, *, largest_constant: int | None = None) -> Any:

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
@@ -12,16 +13,37 @@ from coldchain.graph.graphdef import to_graph_def
 from coldchain.graph.model import Graph
 from coldchain_registry.bundle import Contract
 
+_remapping = ContextVar("remapping", default=True)
+
+
+@contextmanager
+def without_remapping() -> Iterator[None]:
+    """Within this, TensorFlow's remapper leaves alone the functions that are called and the sessions that are made.
+
+    The remapper replaces groups of ops by fused kernels, some of them wrongly, so a reference must not go through it.
+    """
+    token = _remapping.set(False)
+    before = tf.config.optimizer.get_experimental_options().get("remapping")
+    tf.config.optimizer.set_experimental_options({"remapping": False})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"remapping": before})
+        _remapping.reset(token)
+
 
 def session_config(threads: int = 0) -> Any:
     """CPU only, so that a check gives the same verdict on every worker. Zero threads means TensorFlow's choice."""
-    return tf.compat.v1.ConfigProto(
+    config = tf.compat.v1.ConfigProto(
         device_count={"GPU": 0},
         allow_soft_placement=True,
         intra_op_parallelism_threads=threads,
         inter_op_parallelism_threads=threads,
         use_per_session_threads=bool(threads),
     )
+    if not _remapping.get():
+        config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
+    return config
 
 
 def session_runner(session: Any, ends: Contract, pins: Arrays | None = None) -> Runner:

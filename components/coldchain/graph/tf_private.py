@@ -7,12 +7,18 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import op_def_registry
+from tensorflow.python.util import _pywrap_util_port
 
 
 @cache
 def op_def(op: str) -> Any:
     """The registered definition of an op, or None if this TensorFlow does not know it."""
     return op_def_registry.get(op)
+
+
+def onednn_is_on() -> bool:
+    """TensorFlow decides this once for a process, by the processor and `TF_ENABLE_ONEDNN_OPTS`."""
+    return bool(_pywrap_util_port.IsMklEnabled())
 
 
 def execute_op(op: str, inputs: Sequence[Any], attrs: dict[str, Any], output_count: int) -> list[Any]:

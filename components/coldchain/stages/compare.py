@@ -7,12 +7,13 @@ from pathlib import Path
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
+from coldchain.checks.blame import RUNTIME_REWRITES, judge_graph
 from coldchain.checks.divergence import first_divergence
 from coldchain.checks.failures import failing_probe, how_to_reproduce
 from coldchain.checks.files import judge_in_bundle, judge_lone, judge_paired
 from coldchain.checks.judge import DOES_NOT_LOAD, failed, worst
+from coldchain.checks.onednn import check_graphdef
 from coldchain.checks.samples.fitting import listed
-from coldchain.checks.variants import check_variant
 from coldchain.graph.calls import inline_calls
 from coldchain.graph.errors import brief
 from coldchain.graph.graphdef import from_graph_def
@@ -67,7 +68,14 @@ def compare(work: Work, path: Path, told: Mapping[str, str], machine: Machine) -
                 raise Refused(f"Cannot run {name}: {error}") from error
             if check.verdict == "fail":
                 probe, diagnosis = failing_probe(check, work.reference, contract), []
-                if probe and suspect:
+                if (
+                    probe
+                    and suspect
+                    and judge_graph(suspect, [probe].copy).verdict != "fail"
+                    and probe.origin != "step"
+                ):
+                    diagnosis = [f"{RUNTIME_REWRITES} `coldchain freeze` writes one that it cannot mistake."]
+                elif probe and suspect:
                     run_passes(optimized := plain.graph.copy(), OPTIMIZATIONS)
                     diagnosis = first_divergence([plain.graph, optimized], suspect, probe, check)
                 rest = [str(path), *(f"--match={ours}={theirs}" for ours, theirs in told.items())]
@@ -95,7 +103,7 @@ def _in_bundle(bundle: Path, name: str, variant: Variant, contract: Contract, wo
     except (OSError, DecodeError, KeyError, ValueError) as error:
         return failed(contract, f"{DOES_NOT_LOAD}: {brief(error)}"), None
     scan_call(graph, bundle, recipe.trust_source)
-    return check_variant(bundle, name, variant, work.reference, machine), graph
+    return check_graphdef(bundle, variant, work.reference, machine), graph
 
 
 def _lone(file: Path, told: Mapping[str, str], contract: Contract, work: Work, machine: Machine) -> Judged:

@@ -5,15 +5,19 @@ import tempfile
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from coldchain.checks.blame import BrokenPass, judge_graph, run_watched
+from coldchain.checks.blame import RUNTIME_REWRITES, BrokenPass, judge_graph, run_watched
 from coldchain.checks.failures import failing_probe, how_to_reproduce
 from coldchain.checks.judge import worst
-from coldchain.checks.variants import check_variant, faults
+from coldchain.checks.onednn import check_graphdef
+from coldchain.checks.variants import faults
 from coldchain.freezing.state import STATE_FILE
 from coldchain.graph.errors import NEEDS_ONEDNN
+from coldchain.graph.fences import fence_every_op
+from coldchain.graph.graphdef import read_frozen
 from coldchain.graph.model import Body, Graph
 from coldchain.job import Machine, Work, toolchain
 from coldchain.passes.optimize import OPTIMIZATIONS, Pass
@@ -32,6 +36,7 @@ class _Built:
     variant: Variant
     check: VariantCheck
     before_graft: VariantCheck | None
+    warnings: list[str]
 
 
 def freeze(work: Work, machine: Machine) -> None:
@@ -76,7 +81,7 @@ def freeze(work: Work, machine: Machine) -> None:
         toolchain=toolchain(job.recipe),
         passes=built.passes,
         variants={"graphdef": built.variant},
-        warnings=[*plain.warnings, *warnings],
+        warnings=[*plain.warnings, *warnings, *built.warnings],
     ).write(work.bundle)
 
 
@@ -86,7 +91,7 @@ def _build(plain: Plain, passes: Sequence[Pass], ungrafted: Path, work: Work, ma
     if graph := plain.before_graft:
         log.info("Checking the graph before the graft")
         run_watched(graph, passes)
-        before_graft = judge_graph(graph, read_probes(ungrafted, graph.contract))
+        before_graft = judge_graph(graph, partial(read_probes, ungrafted, graph.contract))
         _release(graph)
         if before_graft.verdict == "fail":
             _blame(before_graft, passes, ungrafted, work, machine)
@@ -98,10 +103,18 @@ def _build(plain: Plain, passes: Sequence[Pass], ungrafted: Path, work: Work, ma
     variant = write_variant(graph, "graphdef", work.bundle, job.recipe, machine)
     _release(graph)
     log.info("Checking graphdef")
-    check = check_variant(work.bundle, "graphdef", variant, work.reference, machine)
-    if check.verdict == "fail":
+    check = check_graphdef(work.bundle, variant, work.reference, machine)
+    if check.verdict != "fail":
+        return _Built(records, variant, check, before_graft, [])
+    fence_every_op(graph := read_frozen(work.bundle))
+    variant = write_variant(graph, "graphdef", work.bundle, job.recipe, machine)
+    _release(graph)
+    fenced = check_graphdef(work.bundle, variant, work.reference, machine)
+    if fenced.verdict == "fail":
         _blame(check, passes, work.reference, work, machine)
-    return _Built(records, variant, check, before_graft)
+    warning = " ".join([RUNTIME_REWRITES, *faults(check), "So model.pb keeps every op apart, which is slower."])
+    log.warning("%s", warning)
+    return _Built(records, variant, fenced, before_graft, [warning])
 
 
 def _release(graph: Graph) -> None:
@@ -119,7 +132,7 @@ def _blame(check: VariantCheck, passes: Sequence[Pass], reference: Path, work: W
     else:  # a step fails only after those before it, and a graph that does not load fails on any probe
         every = read_probes(reference, graph.contract)
         probes = [item for item in every if item.origin == "step"] if probe else [next(every)]
-    if judge_graph(graph, probes).verdict != "fail":
+    if judge_graph(graph, lambda: probes).verdict != "fail":
         run_watched(graph, passes, probes)
         stage = "Every step agrees with the source in memory, so writing the file introduced the fault."
     elif any(NEEDS_ONEDNN in line for line in faults(check)):

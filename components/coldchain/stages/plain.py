@@ -12,6 +12,7 @@ from coldchain.checks.reference import Example, Recorded, record_reference
 from coldchain.freezing.freeze import freeze_source
 from coldchain.graft.attach import attach_grafts
 from coldchain.graph.model import Graph
+from coldchain.graph.session import without_remapping
 from coldchain.job import Job
 from coldchain.probes import Probe, read_probes
 from coldchain.recipe.checking import EVERY_OUTPUT
@@ -43,7 +44,7 @@ def plain_graphs(job: Job, reference: Path | None = None, ungrafted: Path | None
 
     The source is no longer in memory afterwards.
     """
-    with refusing(job, verb):
+    with refusing(job, verb), without_remapping():
         located = locate(job.source_path, job.recipe.unwrap)
         build = _with_source_open if len(located.networks) == 1 else _with_matching_network
         plain = build(job, located, reference, ungrafted)

@@ -10,6 +10,7 @@ from coldchain.graph.graphdef import require_within_limit, to_graph_def
 from coldchain.graph.model import Graph
 from coldchain.graph.session import graph_def_runner
 from coldchain.job import Machine
+from coldchain.passes.misfires import fence_misfires
 from coldchain.passes.unfuse_small_products import unfuse_small_products
 from coldchain.recipe import Recipe
 from coldchain_registry.bundle import Contract
@@ -22,6 +23,7 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> list[st
     graph = graph.copy()
     if recipe.optimize and unfuse_small_products(graph):
         graph.prune()
+    fence_misfires(graph)
     content = to_graph_def(graph).SerializeToString(deterministic=True)
     require_within_limit(len(content))
     file.write_bytes(content)

@@ -53,7 +53,7 @@ def _require(model: Frozen, words: str, probe: Probe) -> None:
         raise Mismatch("predict gives different answers for the same input, and the graph does not.")
     check = judge(model.reference, [probe], model.graph.contract)
     # Fused kernels treat NaN in their own way, and the wrapper may run the network with them or without.
-    if check.verdict == "fail" and judge_graph(model.graph, [probe]).verdict == "fail":
+    if check.verdict == "fail" and judge_graph(model.graph, lambda: [probe]).verdict == "fail":
         raise Mismatch("\n  ".join([f"They differ on {words}:", *faults(check)]))
 
 
