@@ -78,6 +78,7 @@ def test_columns_make_up_a_vector(text):
         ("a,b\n1,5,2\n3,4\n", "Row 2 .* more cells than the header"),
         ("x_0,x_1,x 1\n1,2,3\n", "3 columns"),
         ("a,b\n", "no rows"),
+        ('a,b\n1,"2\n3,4\n', "quote in row 2 is never closed"),
         ("", "is empty"),
         ("é,b\n1,2\n".encode("latin-1"), "not UTF-8"),
     ],
@@ -90,6 +91,19 @@ def test_a_table_that_is_unclear_is_refused(text, message):
 @pytest.mark.parametrize("row", ['"1,200.25",-3.5', "1.200,25;-3,5", "1\xa0200,25;\N{MINUS SIGN}3,5"])
 def test_thousands_marks_that_can_be_nothing_else(row):
     assert table(row, VECTOR) == {"x": [[1200.25, -3.5]]}
+
+
+@pytest.mark.parametrize("names", ["a,b", "x_0,x_1"])
+@pytest.mark.parametrize("padding", ["," * 16382, "".join(f",Column{n}" for n in range(16382))], ids=["empty", "named"])
+def test_a_header_padded_to_a_spreadsheets_width_costs_no_cells(names, padding):
+    Path("wide.csv").write_text(names + padding + "\n" + "1.5,2\n" * 500)
+    feeds("wide.csv", VECTOR)  # the first call imports pandas
+    tracemalloc.start()
+    found = feeds("wide.csv", VECTOR)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.concatenate([feed["x"] for feed in found]).tolist() == [[1.5, 2]] * 500
+    assert peak < 500 * 16384 * 8 / 4
 
 
 def test_text_stays_as_it_is_written():

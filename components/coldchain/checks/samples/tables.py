@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from coldchain.arrays import Array, Arrays, as_array
 from coldchain.checks.samples.cells import parsed_cells
@@ -14,12 +15,22 @@ from coldchain.checks.samples.fitting import Inputs, batch_rows, converted, list
 from coldchain.checks.samples.table_file import read_table
 from coldchain_registry.errors import UsageError
 
+_MOST_EMPTY_CELLS = 1 << 18
+
 
 def table_feeds(path: Path, inputs: Inputs) -> Iterator[Arrays]:
     table, delimiter = read_table(path)
-    if table.empty:
+    if not table:
         raise UsageError(f"The samples file {path.name} is empty.")
-    columns, rows = find_columns(table, inputs, path.name)
+    columns, data = find_columns(table, inputs, path.name)
+    wanted = sorted({column for group in columns.values() for column in group})
+    if len(data) * len(wanted) > max(_MOST_EMPTY_CELLS, 10 * sum(map(len, data.values()))):
+        raise UsageError(
+            f"Nearly all cells of the {len(wanted):,} columns that {path.name} has for the model are empty."
+        )
+    rows = pd.DataFrame(
+        [[row.get(column, "") for column in wanted] for row in data.values()], list(data), wanted, object
+    )
     numeric = [
         column for name, spec in inputs.items() if spec.dtype not in ("string", "bool") for column in columns[name]
     ]
