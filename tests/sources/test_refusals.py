@@ -1,8 +1,10 @@
 import io
 import pickle
 import tarfile
+import zipfile
 from pathlib import Path
 
+import h5py
 import keras
 import pytest
 import tensorflow as tf
@@ -48,6 +50,52 @@ def test_damaged_files(file, damage):
     content = Path(file).read_bytes()
     Path(file).write_bytes(LFS if damage == "LFS" else content[: len(content) // 2])
     refused(source, "git lfs pull" if damage == "LFS" else "truncated")
+
+
+def keras_with(member, content, compression=zipfile.ZIP_DEFLATED):
+    tiny_keras().save("sound.keras")
+    with zipfile.ZipFile("sound.keras") as sound, zipfile.ZipFile("m.keras", "w", compression, compresslevel=1) as new:
+        for name, data in ({name: sound.read(name) for name in sound.namelist()} | {member: content}).items():
+            new.writestr(name, data)
+    return "m.keras"
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_a_keras_file_with_json_of_the_wrong_shape(trusted):
+    for member in ("config.json", "metadata.json"):
+        for content in ("[]", "null", '"text"', "7", "{", "[" * 100_000):
+            refused(keras_with(member, content), f"damaged .its {member} is n", trust_source=trusted)
+    for content in ("{}", '{"keras_version": 3}'):
+        refused(keras_with("metadata.json", content), "which Keras saved it", trust_source=trusted)
+    for content in (
+        "{}",
+        '{"class_name": [], "config": {}}',
+        '{"class_name": "Functional", "config": []}',
+        '{"class_name": "Sequential", "config": {"layers": [{"class_name": "function", "module": "m"}]}}',
+        '{"class_name": "Net", "module": "m", "registered_name": [], "config": {}}',
+        '{"class_name": "ReLU", "module": "keras.layers", "config": {}}',
+        '{"class_name": "Functional", "config": {"layers": ' + "[" * 700 + "]" * 700 + "}}",
+    ):
+        refused(
+            keras_with("config.json", content),
+            "describe a model|cannot load|not know|not a model",
+            trust_source=trusted,
+        )
+
+
+def test_an_h5_file_with_a_configuration_of_the_wrong_shape():
+    for config in ("[]", 7):
+        with h5py.File("m.h5", "w") as file:
+            file.attrs["model_config"] = config
+        refused("m.h5", "damaged.*model_config is not")
+
+
+def test_a_keras_file_that_unpacks_to_far_more_than_its_size():
+    for member in ("config.json", "metadata.json"):
+        refused(keras_with(member, b" " * (65 << 20)), f"{member} has 65 MiB.*limit of 64 MiB")
+    refused(keras_with("config.json", b"[" + b"[]," * 2_000_000 + b"0]"), "2,000,000 lists and objects")
+    refused(keras_with("assets/filler", bytes(65 << 20)), "assets/filler.*20 times its size")
+    refused(keras_with("assets/filler", b"", zipfile.ZIP_BZIP2), "compressed in a way")
 
 
 def test_files_that_are_no_model():

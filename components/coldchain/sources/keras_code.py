@@ -52,8 +52,8 @@ def refuse_stored_code(config: Any, custom: dict[str, Any], request: Request) ->
         foreign = (
             module and str(module).split(".")[0] not in _KERAS_MODULES and (module, kind) != ("builtins", "function")
         )
-        name = item["config"] if kind == "function" else kind
-        if foreign and str(name) not in custom and item.get("registered_name") not in custom:
+        name = item.get("config") if kind == "function" else kind
+        if foreign and str(name) not in custom and str(item.get("registered_name")) not in custom:
             raise unknown_layer(f"{name}, from the module {module}", request)
 
 

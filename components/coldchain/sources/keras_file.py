@@ -1,18 +1,12 @@
 """Keras 3 and Keras 2 models, as `.keras` archives or HDF5 files."""
 
-import json
 import tempfile
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
-import h5py
 import tensorflow as tf
 
 from coldchain.graph.errors import brief
-from coldchain.graph.graphdef import PROTOBUF_LIMIT_BYTES, require_within_limit
-from coldchain.sources.archive import require_unpackable
 from coldchain.sources.base import Outline, Request, Source
 from coldchain.sources.composite import by_name
 from coldchain.sources.keras_code import (
@@ -20,13 +14,11 @@ from coldchain.sources.keras_code import (
     refuse_stored_code,
     unknown_layer,
 )
+from coldchain.sources.keras_config import describe
 from coldchain.sources.traced import traced_source
 from coldchain_registry.errors import Refused
 
 _ZIP, _HDF5 = b"PK\x03\x04", b"\x89HDF"
-_WEIGHTS_ONLY = (
-    "it holds only weights, and no architecture.\n  Save the whole model with model.save(), not save_weights()."
-)
 
 
 def recognises(path: Path, head: bytes) -> bool:
@@ -34,16 +26,18 @@ def recognises(path: Path, head: bytes) -> bool:
 
 
 def outline(request: Request) -> Outline:
-    return Outline("Keras {} {}".format(*_describe(request)[:2]))
+    return Outline("Keras {} {}".format(*describe(request)[:2]))
 
 
 def load(request: Request) -> Source:
     path, recipe = request.path, request.recipe
-    major, suffix, config = _describe(request)
+    major, suffix, config = describe(request)
     custom = custom_objects(request)
     if not recipe.trust_source:
         refuse_stored_code(config, custom, request)
     model = _load_model(path, suffix, major, custom, request)
+    if not hasattr(model, "layers"):
+        raise Refused(f"{path.name} holds a {type(model).__name__}, not a model.\n  Save it again with model.save().")
     if major == 3:
         from coldchain.sources.keras_time import fold_time_into_batch
 
@@ -61,46 +55,6 @@ def load(request: Request) -> Source:
 
 def _is_sequential(model: Any) -> bool:
     return type(model).__name__ == "Sequential"
-
-
-def _describe(request: Request) -> tuple[int, str, Any]:
-    """The major version of the Keras that saved the file, the ending that fits its content, and its configuration."""
-    path = request.path
-    is_hdf5 = h5py.is_hdf5(path)
-    try:
-        version, config = _describe_hdf5(path, request) if is_hdf5 else _describe_archive(path, request)
-    except (OSError, zipfile.BadZipFile, zlib.error, ValueError, KeyError, RecursionError) as error:
-        raise Refused(f"{path.name} is truncated or damaged ({brief(error)}).\n  Save or copy it again.") from error
-    return 3 if version.startswith("3") else 2, ".h5" if is_hdf5 else ".keras", config
-
-
-def _describe_hdf5(path: Path, request: Request) -> tuple[str, Any]:
-    with h5py.File(path) as file:
-        if "model_config" not in file.attrs:
-            raise Refused(_WEIGHTS_ONLY)
-        _require_small_enough(file, request)
-        return tf.compat.as_str(file.attrs.get("keras_version", "2")), json.loads(file.attrs["model_config"])
-
-
-def _describe_archive(path: Path, request: Request) -> tuple[str, Any]:
-    with zipfile.ZipFile(path) as archive:
-        require_unpackable(len(archive.infolist()), sum(item.file_size for item in archive.infolist()))
-        if "config.json" not in archive.namelist():
-            raise Refused(
-                f"{path.name} is a zip archive, but not a Keras model.\n  Unpack it and name the model in it."
-            )
-        if sum(item.file_size for item in archive.infolist()) > PROTOBUF_LIMIT_BYTES:
-            with archive.open("model.weights.h5") as weights, h5py.File(weights) as file:
-                _require_small_enough(file, request)
-        return json.loads(archive.read("metadata.json"))["keras_version"], json.loads(archive.read("config.json"))
-
-
-def _require_small_enough(file: Any, request: Request) -> None:
-    if request.recipe.inputs or request.recipe.outputs:  # a part of it may fit
-        return
-    sizes: dict[str, int] = {}
-    file.visititems(lambda name, item: sizes.update({name: getattr(item, "nbytes", 0)}))
-    require_within_limit(sum(size for name, size in sizes.items() if not name.startswith("optimizer")))
 
 
 def _load_model(path: Path, suffix: str, major: int, custom: dict[str, Any], request: Request) -> Any:
