@@ -67,4 +67,8 @@ def __getattr__(name: str) -> Any:
     """A function `name` lives in `coldchain.api.name`."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module("coldchain.recipe" if name == "Recipe" else f"coldchain.api.{name}"), name)
+    from coldchain.requirements import reporting_missing_frameworks
+
+    with reporting_missing_frameworks():
+        module = importlib.import_module("coldchain.recipe" if name == "Recipe" else f"coldchain.api.{name}")
+    return getattr(module, name)

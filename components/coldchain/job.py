@@ -6,11 +6,9 @@ from importlib import metadata
 from pathlib import Path
 
 from coldchain.recipe import Recipe
-from coldchain.requirements import installed_versions
+from coldchain.requirements import core_versions, installed_versions
 from coldchain_registry.bundle import Record, SourceInfo
 from coldchain_registry.provenance import Invocation
-
-_CORE_PACKAGES = ("coldchain", "tensorflow", "keras", "tf-keras", "numpy")
 
 
 class Machine(Record):
@@ -34,6 +32,8 @@ class Job(Record):
     name: str | None = None
     key: str | None = None
     invocation: Invocation | None = None
+    toolchain: dict[str, str] | None = None
+    """The versions that went into `key`, and that every stage's worker must therefore have."""
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,14 @@ class Work:
         return job.model_copy(update={"source_path": self.folder / job.source_path, "recipe": recipe})
 
 
+def publishing_toolchain() -> dict[str, str]:
+    """The part of the toolchain that the publish stage uses, to write a bundle's loader and name its Python."""
+    return {"python": ".".join(platform.python_version_tuple()[:2]), "coldchain": metadata.version("coldchain")}
+
+
 def toolchain(recipe: Recipe) -> dict[str, str]:
     """The versions of what builds a bundle, found without importing any of it."""
-    python = ".".join(platform.python_version_tuple()[:2])
-    versions = {"python": python} | {name: metadata.version(name) for name in _CORE_PACKAGES}
+    versions = publishing_toolchain() | core_versions()
     for target in recipe.wanted_targets():
         versions |= installed_versions(target)
     return versions

@@ -10,14 +10,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from coldchain.isolation import run_isolated
-from coldchain.job import Job, Work, toolchain
+from coldchain.job import Job, Work, publishing_toolchain, toolchain
 from coldchain.recipe import Recipe
 from coldchain.services import Services
 from coldchain.stages import BUILD_STAGES, run_stages
 from coldchain_registry import exports
 from coldchain_registry.bundle import SourceInfo
 from coldchain_registry.digests import folder_digests, json_digest
-from coldchain_registry.errors import Refused
+from coldchain_registry.errors import Refused, Unavailable
 from coldchain_registry.kept_sources import keep_source
 from coldchain_registry.marks import Attempt
 from coldchain_registry.model_uri import EXPORT_SUFFIX, ModelUri
@@ -62,8 +62,11 @@ def pull(
     airflow: Mapping[str, str] | None = None,
 ) -> Job:
     """Download and keep the source, and describe the job with its export key."""
+    from coldchain_registry.training import training_of  # MLflow takes seconds to import
+
     started = datetime.now(UTC)
     recipe = _copied_into(work, services.settings.recipe(uri.name, override))
+    versions = toolchain(recipe)
     log.info("Pulling %s", uri)
     version = services.tracking.resolve(uri)
     if exports.KEY_TAG in version.tags:
@@ -73,20 +76,21 @@ def pull(
     services.store.require_reachable()  # the source is often on the same server, and MLflow would wait for minutes
     services.tracking.download(version, work.source)
     files = folder_digests(work.source)
+    mlmodel = (work.source / "MLmodel").read_bytes() if "MLmodel" in files else None
     source = SourceInfo(
         uri=version.uri,
         digest=json_digest(files),
         name=version.name,
         version=version.number,
         created_ms=version.created_ms,
-        training=services.tracking.training_run(version.run_id, version.source),
+        training=training_of(services.tracking, version, mlmodel),
     )
     keep_source(services.store, work.source, files)
     record = recipe.record()
     identity = [source.name, source.version, source.created_ms, source.digest]  # a recreated model reuses numbers
     if wrapper := wrapper_among(files, lambda name: (work.source / name).read_bytes()):
         identity.append(wrapper)  # so that an export that was never checked against the wrapper is not reused
-    key = json_digest({"source": identity, "recipe": record, "toolchain": toolchain(recipe)})
+    key = json_digest({"source": identity, "recipe": record, "toolchain": versions})
     job = Job(
         source=source,
         source_path=work.source.relative_to(work.folder),
@@ -94,6 +98,7 @@ def pull(
         recipe_record=record,
         name=version.name + EXPORT_SUFFIX,
         key=key,
+        toolchain=versions,
         invocation=Invocation(id=uuid.uuid4().hex, started=started, airflow=dict(airflow or {})),
     )
     work.save_job(job)
@@ -109,7 +114,10 @@ def build(services: Services, work: Work, stages: Sequence[str] = BUILD_STAGES) 
     """Freeze, convert and check, or some of them, in a child process that holds no secrets."""
     settings = services.settings
     machine = settings.machine().model_dump(mode="json")
-    what = f"Building {work.job().source.uri}"
+    job = work.job()
+    if job.toolchain:
+        _require_same(job, job.toolchain, toolchain(job.recipe))
+    what = f"Building {job.source.uri}"
     run_isolated(run_stages, str(work.folder), stages, machine, what=what, seconds=settings.time_limit_seconds)
 
 
@@ -119,10 +127,27 @@ def publish(services: Services, work: Work) -> Export:
     assert job.key and job.invocation, "only a pulled job can be published"
     record = exports.read_record(services.store, job.key)
     if record is None:
+        if job.toolchain:
+            here = publishing_toolchain()
+            _require_same(job, {name: job.toolchain[name] for name in here}, here)
         log.info("Signing and storing the bundle")
-        record = commit(services.store, work.bundle, job.key, services.signing_key, job.invocation)
+        record = commit(services.store, work.bundle, job.key, services.signer, job.invocation)
     log.info("Registering %s", record.name)
     return register(services.registry, record)
+
+
+def _require_same(job: Job, pulled: Mapping[str, str], here: Mapping[str, str]) -> None:
+    """The key and the manifest name one toolchain. Another try may reach a worker that has it."""
+    differences = [
+        f"{name} is {here.get(name, 'absent')} here, and was {pulled.get(name, 'absent')} there"
+        for name in sorted({*pulled, *here})
+        if pulled.get(name) != here.get(name)
+    ]
+    if differences:
+        raise Unavailable(
+            f"This worker's toolchain is not that of the one that pulled {job.source.uri}: {'; '.join(differences)}.\n"
+            "  Install the same versions on every worker, and export again."
+        )
 
 
 def _copied_into(work: Work, recipe: Recipe) -> Recipe:

@@ -18,6 +18,7 @@ from coldchain_registry.following import StepResult, repair, take_step
 from coldchain_registry.model_uri import EXPORT_SUFFIX
 from coldchain_registry.planning import Plan, Step
 from coldchain_registry.promotion_log import logged_names
+from coldchain_registry.shortages import reporting_shortages
 
 if TYPE_CHECKING:
     from coldchain_registry.tracking import Version
@@ -96,7 +97,7 @@ class Reconciler:
     def take(self, step: Step, by: str, approved_by: str | None = None) -> StepResult:
         services = self.services
         policy = services.settings.watch(step.model).policy.gates(step.alias)
-        result = take_step(services.registry, step, policy, lambda: services.signing_key, by, approved_by)
+        result = take_step(services.registry, step, policy, lambda: services.signer, by, approved_by)
         log.info("%s", result.detail)
         return result
 
@@ -104,7 +105,8 @@ class Reconciler:
     def apart(self, subject: str) -> Iterator[None]:
         """Keep one model's failure and go on, unless a service is down for all of them."""
         try:
-            yield
+            with reporting_shortages():
+                yield
         except ColdchainError as error:
             if is_outage(error):
                 self._require_services(error)

@@ -12,6 +12,7 @@ from coldchain_registry import embedded
 from coldchain_registry.errors import UsageError
 from coldchain_registry.keys import SigningKey, TrustedKeys, read_public_keys
 from coldchain_registry.registry import Registry
+from coldchain_registry.signers import is_new, signers
 from coldchain_registry.store import Store, open_store
 
 if TYPE_CHECKING:
@@ -45,35 +46,85 @@ class Services:
     def store(self) -> Store:
         return open_store(self.store_location)
 
+    @property
+    def is_embedded(self) -> bool:
+        """Whether the store is the one in `home`, whose readers have the keys that are there."""
+        return (
+            "://" not in self.store_location and Path(self.store_location).resolve() == (self.home / "store").resolve()
+        )
+
+    @property
+    def may_generate_key(self) -> bool:
+        """Any other store has readers, or signatures, that a new key would be a stranger to."""
+        return self.is_embedded and is_new(self.store)
+
     @cached_property
     def signing_key(self) -> SigningKey:
-        if key := self._configured_key():
-            return key
-        if self.store_location.startswith("s3://"):
+        return self._configured_key() or self._embedded_key()
+
+    @cached_property
+    def signer(self) -> SigningKey:
+        """The key to write to the store with. Raises `UsageError` if its other readers would not trust that."""
+        if not self._readers_trust(key := self.signing_key):
             raise UsageError(
-                f"The store {self.store_location} is shared, so it needs a signing key that every worker shares.\n"
-                "  Make one with `openssl ecparam -name prime256v1 -genkey -noout -out signing.pem`,\n"
-                "  and name it in COLDCHAIN_SIGNING_KEY or as signing_key in coldchain.toml."
+                f"The signing key {key.id[:16]} is not trusted by others who read the store {self.store_location}, "
+                "so nothing was written.\n"
+                "  Sign with a key that they trust, or put this one's public key in the folder that trusted_keys "
+                "names, here and for every reader."
             )
-        file = self._made_home() / "keys" / "signing.pem"
-        embedded.create_file(file, SigningKey.generate().private_pem, mode=0o600)
-        key = _read_key(file)
-        embedded.create_file(self.home / "keys" / "trusted" / f"{key.id[:16]}.pem", key.public_pem)
         return key
 
     @property
+    def own_key(self) -> SigningKey | None:
+        """The key that is configured, or else the one that was generated. Asking for it never generates one."""
+        return self._configured_key() or self._generated_key()
+
+    @property
     def trusted(self) -> TrustedKeys:
-        """The public keys in the trusted folder, and our own. Asking for them never generates a key."""
-        if self.settings.trusted_keys and not self.trusted_folder.is_dir():
-            raise UsageError(f"The trusted_keys folder {self.trusted_folder} does not exist.")
-        files = sorted(path for path in self.trusted_folder.glob("*") if path.suffix in (".pem", ".pub"))
-        generated = self.home / "keys" / "signing.pem"
-        own = self._configured_key() or (_read_key(generated) if generated.exists() else None)
-        return read_public_keys(files) | ({own.id: own.public_pem} if own else {})
+        """The public keys in the trusted folder, and our own."""
+        return self._listed_keys() | ({own.id: own.public_pem} if (own := self.own_key) else {})
 
     @property
     def registry(self) -> Registry:
         return Registry(self.tracking, self.store, self.trusted)
+
+    def _listed_keys(self) -> TrustedKeys:
+        if self.settings.trusted_keys and not self.trusted_folder.is_dir():
+            raise UsageError(f"The trusted_keys folder {self.trusted_folder} does not exist.")
+        return read_public_keys(
+            sorted(file for file in self.trusted_folder.glob("*") if file.suffix in (".pem", ".pub"))
+        )
+
+    def _readers_trust(self, key: SigningKey) -> bool:
+        """Their folders are out of reach, so this goes by ours, and by who has signed in the store."""
+        listed, generated = self._listed_keys(), self._generated_key()
+        if generated and self.is_embedded and generated.id == key.id:
+            listed = {key.id: key.public_pem} if key.id in listed else {}  # the store's own key needs no one's leave
+        elif generated and self.trusted_folder.resolve() == self.home / "keys" / "trusted":
+            listed.pop(generated.id, None)  # generating it put it there, and no operator did
+        if listed:  # of several keys, only the one that began the store goes without saying
+            return key.id in listed or key.id == next(signers(self.store), None)
+        return is_new(self.store) or key.id in signers(self.store)
+
+    def _embedded_key(self) -> SigningKey:
+        file = self.home / "keys" / "signing.pem"
+        if new := self.may_generate_key:  # asked before looking for the file, which a racer makes before it publishes
+            self._made_home()
+            embedded.create_file(file, SigningKey.generate().private_pem, mode=0o600)
+        if self.store_location.startswith("s3://") or (key := self._generated_key()) is None:
+            raise UsageError(
+                f"There is no signing key for the store {self.store_location}, and one is generated only for a new "
+                f"store in {self.home}.\n"
+                "  Name a key that its readers trust in COLDCHAIN_SIGNING_KEY, or as signing_key in coldchain.toml.\n"
+                "  To make one: openssl ecparam -name prime256v1 -genkey -noout -out signing.pem"
+            )
+        if new:
+            embedded.create_file(self.home / "keys" / "trusted" / f"{key.id[:16]}.pem", key.public_pem)
+        return key
+
+    def _generated_key(self) -> SigningKey | None:
+        file = self.home / "keys" / "signing.pem"
+        return _read_key(file) if file.exists() else None
 
     def _configured_key(self) -> SigningKey | None:
         if secret := self.settings.signing_key_pem:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from coldchain_registry.errors import Unavailable
+from coldchain_registry.shortages import reporting_shortages
 
 _CREATE_TABLES = """
 import sys
@@ -35,7 +36,7 @@ def create_file(path: Path, content: bytes, mode: int = 0o644) -> None:
     if path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent) as fresh:
+    with reporting_shortages(path), tempfile.NamedTemporaryFile(dir=path.parent) as fresh:
         fresh.write(content)
         fresh.flush()
         Path(fresh.name).chmod(mode)

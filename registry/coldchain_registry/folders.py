@@ -7,6 +7,7 @@ from pathlib import Path
 
 from coldchain_registry.bundle import Checks, Manifest, own_outputs_file
 from coldchain_registry.errors import ColdchainError, UsageError
+from coldchain_registry.shortages import raise_if_shortage
 
 _BUNDLE_FILES = {
     "manifest.json", "signature.json", "checks.json", "probes.npz", "state.npz", "report.html",
@@ -26,6 +27,7 @@ def bundle_folder(destination: Path) -> Iterator[Path]:
     try:
         scratch = tempfile.TemporaryDirectory(dir=nearest, prefix=".coldchain-")
     except OSError as error:
+        raise_if_shortage(error, destination)
         raise UsageError(f"Cannot write {destination}: {error.strerror}.") from error
     with scratch:
         fresh = Path(scratch.name, "new")

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from coldchain_registry.aliases import holder_record
-from coldchain_registry.bundle import Contract, TensorSpec, shape_fits
+from coldchain_registry.bundle import Contract, TensorSpec, TrainingRun, shape_fits
 from coldchain_registry.errors import UsageError, VerificationFailed, suggestion
 from coldchain_registry.log_entry import GateResult
 from coldchain_registry.policy import AliasPolicy, MetricBounds
 from coldchain_registry.promotion_log import Log
 from coldchain_registry.registry import Registry
+from coldchain_registry.signed_metrics import judged_training
 from coldchain_registry.stored_bundle import StoredBundle, read_signed
 
 APPROVAL = "approval"
@@ -65,10 +66,16 @@ def _verdicts(
     if policy.contract:
         yield "contract", *_contract(candidate, current)
     if policy.metrics:
-        values = _metrics(registry, candidate)
-        theirs = _metrics(registry, current.bundle) if current and current.bundle else {}
+        ours = judged_training(registry, candidate.manifest.source)
+        theirs = judged_training(registry, current.bundle.manifest.source) if current and current.bundle else None
         for name, bounds in policy.metrics.items():
-            yield f"metrics.{name}", *_metric(name, bounds, values.get(name), current, theirs.get(name))
+            if ours and name in ours.metrics:
+                verdict = _metric(
+                    name, bounds, ours.metrics[name], current, theirs.metrics.get(name) if theirs else None
+                )
+                yield f"metrics.{name}", *verdict
+            else:
+                yield f"metrics.{name}", False, _no_metric(name, ours)
     if policy.max_size_growth is not None:
         yield "size", *_size(candidate, current, policy.max_size_growth)
     if required := policy.requires_alias:
@@ -127,19 +134,20 @@ def _covers(wide: TensorSpec, narrow: TensorSpec) -> bool:
     return wide.dtype == narrow.dtype and same_or_narrower
 
 
-def _metrics(registry: Registry, bundle: StoredBundle) -> dict[str, float]:
-    """The signed values, which nobody can edit, and any that were logged to the training run after the export."""
-    if (training := bundle.manifest.source.training) is None:
-        return {}
-    now = registry.tracking.training_run(training.run_id)
-    return (now.metrics if now else {}) | training.metrics
+def _no_metric(name: str, training: TrainingRun | None) -> str:
+    if not (training and training.other_models):
+        return f"the training run has no finite value of {name}"
+    advice = (
+        f'Log one in a new run with mlflow.log_metric("{name}", VALUE, model_id="{training.model_id}")'
+        if training.model_id
+        else "Log each model in a run of its own"
+    )
+    return f"the training run has several models, and no finite value of {name} that is surely this one's. {advice}"
 
 
 def _metric(
-    name: str, bounds: MetricBounds, value: float | None, current: _Current | None, theirs: float | None
+    name: str, bounds: MetricBounds, value: float, current: _Current | None, theirs: float | None
 ) -> tuple[bool, str]:
-    if value is None:
-        return False, f"the training run has no finite value of {name}"
     limits = [(bounds.min, True, ""), (bounds.max, False, "")]
     missing = []
     if current and (bounds.max_drop, bounds.max_rise) != (None, None):

@@ -84,7 +84,7 @@ class _Tracer:
     def of_run(self, run_id: str) -> list[Trace]:
         records = exports.sound_records(self.registry.store)
         traces = self._whose(records, lambda source: source.training is not None and source.training.run_id == run_id)
-        if not traces and self.registry.tracking.training_run(run_id) is None:
+        if not traces and not self.registry.tracking.has_run(run_id):
             raise UsageError(f"Neither MLflow nor any export knows the run {run_id!r}.")
         return traces
 

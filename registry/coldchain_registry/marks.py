@@ -15,6 +15,7 @@ from coldchain_registry.digests import json_digest
 from coldchain_registry.errors import CheckFailed, ColdchainError, Refused, UsageError, is_outage
 from coldchain_registry.log_entry import SourceVersion
 from coldchain_registry.model_uri import ModelUri
+from coldchain_registry.shortages import reporting_shortages
 
 if TYPE_CHECKING:
     from coldchain_registry.tracking import Model, Tracking, Version
@@ -114,7 +115,8 @@ class Attempt(Record):
     def marking_failure(self, tracking: Callable[[], "Tracking"]) -> Iterator[None]:
         """Mark any failure but an outage, which says nothing about the model."""
         try:
-            yield
+            with reporting_shortages():
+                yield
         except Exception as error:
             if not is_outage(error):
                 with suppress(ColdchainError):  # the first error is the one to report

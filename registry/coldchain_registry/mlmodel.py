@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from coldchain_registry.bundle import Contract, Manifest, TensorSpec
-from coldchain_registry.bundle.manifest import RUNTIMES
+from coldchain_registry.bundle.manifest import RUNTIMES, TENSORFLOW_PACKAGES
 from coldchain_registry.digests import json_digest
 
 
@@ -19,7 +19,7 @@ def write_mlflow_model(folder: Path, manifest: Manifest) -> None:
     (folder / "code").mkdir()
     (folder / "code" / f"{module}.py").write_text(loader, encoding="utf-8")
 
-    runtimes = {RUNTIMES.get(variant.target) for variant in manifest.variants.values()}
+    runtimes = {RUNTIMES.get(variant.target) for variant in manifest.variants.values()} | {*TENSORFLOW_PACKAGES}
     pins = [f"{name}=={version}" for name, version in manifest.toolchain.items() if name in runtimes]
     (folder / "requirements.txt").write_text("\n".join(["mlflow", "numpy", *pins, ""]), encoding="utf-8")
     python = platform.python_version()

@@ -1,6 +1,5 @@
 """The connection to MLflow, with its failures turned into ours, and what we read and write of its runs."""
 
-import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,9 +11,9 @@ import sqlalchemy
 from botocore.exceptions import BotoCoreError, ClientError
 from mlflow.exceptions import MlflowException
 
-from coldchain_registry.bundle import Dataset, TrainingRun
 from coldchain_registry.environment import with_variables, without_login
 from coldchain_registry.errors import Unavailable, UsageError
+from coldchain_registry.shortages import raise_if_shortage
 from coldchain_registry.timeouts import fail_fast, request_seconds, transferring
 
 EXPORT_EXPERIMENT = "coldchain-exports"
@@ -59,6 +58,7 @@ class Runs:
         try:
             yield
         except MlflowException as error:
+            raise_if_shortage(error)
             reason = error.message.replace(self.uri, self.shown_uri)
             if error.error_code in _CALLER_FAULTS:
                 raise UsageError(f"MLflow at {self.shown_uri} refused the request: {reason}") from error
@@ -66,38 +66,18 @@ class Runs:
         except (sqlalchemy.exc.ArgumentError, ModuleNotFoundError) as error:
             raise UsageError(f"Cannot open the MLflow database {self.shown_uri}: {error}") from error
         except (sqlalchemy.exc.DBAPIError, requests.RequestException, BotoCoreError, ClientError) as error:
+            raise_if_shortage(error)
             raise Unavailable(f"MLflow at {self.shown_uri} is unavailable: {error}") from error
 
-    def training_run(self, run_id: str | None, source: str = "") -> TrainingRun | None:
-        """A run, or the one that logged the model at `source`, if MLflow still has it."""
+    def has_run(self, run_id: str) -> bool:
         with self.translated():
             try:
-                if not run_id and source.startswith("models:/m-"):
-                    run_id = self.client.get_logged_model(source.removeprefix("models:/")).source_run_id
-                if not run_id:
-                    return None
-                run = self.client.get_run(run_id)
+                self.client.get_run(run_id)
             except MlflowException as error:
                 if is_missing(error):
-                    return None
+                    return False
                 raise
-        datasets = [
-            Dataset(
-                name=used.dataset.name,
-                digest=used.dataset.digest,
-                source=used.dataset.source,
-                context=next((tag.value for tag in used.tags if tag.key == "mlflow.data.context"), None),
-            )
-            for used in (run.inputs.dataset_inputs if run.inputs else [])
-        ]
-        return TrainingRun(
-            run_id=run_id,
-            git_commit=run.data.tags.get("mlflow.source.git.commit"),
-            user=run.data.tags.get("mlflow.user"),
-            parameters=run.data.params,
-            metrics={name: value for name, value in run.data.metrics.items() if math.isfinite(value)},
-            datasets=datasets,
-        )
+        return True
 
     def experiment(self, name: str) -> str:
         """The id of an experiment, which is created if need be."""
@@ -130,9 +110,12 @@ class Runs:
         experiment = self.experiment(EXPORT_EXPERIMENT)
         with self.translated():
             run = self.client.create_run(experiment, tags=dict(tags), run_name=title).info
-            self.client.log_artifact(run.run_id, str(report))
-            for path, folder in copies.items():
-                with transferring():
-                    self.client.log_artifacts(run.run_id, str(folder), path)
+            try:
+                self.client.log_artifact(run.run_id, str(report))
+                for path, folder in copies.items():
+                    with transferring():
+                        self.client.log_artifacts(run.run_id, str(folder), path)
+            except OSError as error:
+                raise Unavailable(f"Cannot write MLflow's artifacts in {run.artifact_uri}: {error}") from error
             self.client.set_terminated(run.run_id)
         return run.run_id, run.artifact_uri

@@ -22,6 +22,8 @@ def reporting_shortages(writing: object = None) -> Iterator[None]:
         raise
     except Exception as error:
         raise_if_shortage(error, writing)
+        if not isinstance(error, ColdchainError):
+            require_temporary_room()
         raise
 
 
@@ -36,8 +38,6 @@ def raise_if_shortage(error: BaseException, writing: object = None) -> None:
             raise OutOfResources(f"{cause.strerror}. Raise the limit, as with `ulimit -n`.") from error
         if getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
             raise _no_room("MLflow's database", "No space left on device") from error
-    if not isinstance(error, ColdchainError):
-        require_temporary_room()
 
 
 def require_temporary_room() -> None:

@@ -61,6 +61,14 @@ def require_checked(folder: Path, files: FileDigests) -> None:
         raise VerificationFailed("\n  ".join([f"{folder} is not what passed the check:", *problems]))
 
 
+def claimed_signer(signature: bytes) -> str:
+    """The id of the key that a model signature says it was made with."""
+    try:
+        return str(json.loads(signature)["verificationMaterial"]["publicKey"]["hint"])
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise VerificationFailed(f"A {SIGNATURE_FILE} names no key.") from error
+
+
 def signed_files(signature: bytes, trusted: TrustedKeys, where: object) -> tuple[str, FileDigests]:
     """The trusted key that made a model signature, and the digests that it vouches for.
 

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from mlflow.exceptions import MlflowException
 from coldchain_registry.errors import Refused, UsageError, suggestion
 from coldchain_registry.model_uri import ModelUri
 from coldchain_registry.runs import Runs, is_missing
+from coldchain_registry.shortages import raise_if_shortage, require_temporary_room
 from coldchain_registry.signing import MLFLOW_DOWNLOAD_NOTE
 from coldchain_registry.timeouts import transferring
 
@@ -44,6 +46,12 @@ def _version(raw: ModelVersion) -> Version:
     return Version(raw.name, int(raw.version), raw.creation_timestamp, raw.source or "", raw.run_id or None, raw.tags)
 
 
+def _failed_downloads(error: MlflowException) -> Iterator[Exception]:
+    """The error of each file. MLflow keeps only their text in the error that it raises."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        yield from frame.f_locals.get("failed_downloads", {}).values()
+
+
 @dataclass(frozen=True)
 class Model:
     """A registered model. One that does not exist has no aliases and no tags."""
@@ -57,7 +65,9 @@ class Tracking(Runs):
     """One MLflow: its runs, and its model registry."""
 
     def names(self) -> list[str]:
-        return [model.name for model in self._pages(self.client.search_registered_models)]
+        # The client's own search adds a filter against prompts, to which an MLflow 2.17 server answers nothing.
+        found = self.pages(self.client._get_registry_client().store.search_registered_models)
+        return [model.name for model in found if not model._is_prompt()]
 
     def model(self, name: str) -> Model:
         with self.translated():
@@ -103,20 +113,25 @@ class Tracking(Runs):
         found = self._search(f"name {'=' if pattern == name and '%' not in name else 'LIKE'} '{pattern}'")
         return [version for version in found if version.name == name]
 
+    def location(self, version: Version) -> str:
+        """Where a version's files are."""
+        with self.translated():
+            return self._location(version)
+
     def download(self, version: Version, folder: Path) -> None:
         """Copy a version's files to `folder`, without what downloading or loading them adds."""
         folder.mkdir(parents=True)
         empty = f"Cannot export {version.uri}: its files at {version.source} are missing or empty."
         with self.translated():
             try:
-                # MlflowClient's own method first loads the model with all its versions, to see that it is no prompt.
-                registry = self.client._get_registry_client()
-                location = registry.get_model_version_download_uri(version.name, str(version.number))
                 with transferring():
                     copy = mlflow.artifacts.download_artifacts(
-                        location, dst_path=str(folder), tracking_uri=self.uri, registry_uri=self.uri
+                        self._location(version), dst_path=str(folder), tracking_uri=self.uri, registry_uri=self.uri
                     )
             except MlflowException as error:
+                for cause in _failed_downloads(error):
+                    raise_if_shortage(cause, folder)
+                require_temporary_room()  # for a runs:/ source, MLflow drops the cause and says that there are no files
                 if is_missing(error) or "No such file" in error.message or "RESOURCE_DOES_NOT" in error.message:
                     raise Refused(empty) from error
                 raise
@@ -161,6 +176,10 @@ class Tracking(Runs):
         else:
             self._write(self.client.set_model_version_tag, name, str(number), tag, value, if_present=True)
 
+    def _location(self, version: Version) -> str:
+        # MlflowClient's own method first loads the model with all its versions, to see that it is no prompt.
+        return str(self.client._get_registry_client().get_model_version_download_uri(version.name, str(version.number)))
+
     def _write(self, call: Callable[..., None], *arguments: str, if_present: bool = False) -> None:
         """Make a write that can be repeated, and repeat it if it lost a race or its answer."""
         for tries_left in (2, 1, 0):
@@ -178,14 +197,15 @@ class Tracking(Runs):
     def _search(self, query: str) -> list[Version]:
         # By default pages follow the time of the last change, so that a version could move from one to another.
         order = ["name ASC", "version_number ASC"]
-        found = self._pages(self.client.search_model_versions, filter_string=query, order_by=order)
+        found = self.pages(self.client.search_model_versions, filter_string=query, order_by=order)
         return sorted(map(_version, found), key=lambda version: version.number)
 
-    def _pages(self, search: Callable[..., Any], **arguments: Any) -> Iterator[Any]:
+    def pages(self, search: Callable[..., Any], *query: Any, **arguments: Any) -> Iterator[Any]:
+        """All that one of the client's searches finds."""
         token = None
         while True:
             with self.translated():
-                page = search(max_results=PAGE_SIZE, page_token=token, **arguments)
+                page = search(*query, max_results=PAGE_SIZE, page_token=token, **arguments)
             yield from page
             if not (token := page.token):
                 return

@@ -156,6 +156,7 @@ def test_rotation_keeps_old_bundles_and_entries_valid(s3_shop, monkeypatch):
     assert any("not trusted" in finding for finding in findings())
     Path("trusted").mkdir()
     Path("trusted/old.pem").write_bytes(old.public_pem)
+    Path("trusted/new.pem").write_bytes(new.public_pem)
     monkeypatch.setenv("COLDCHAIN_TRUSTED_KEYS", "trusted")
     s3_shop.promoted()
     assert findings() == []

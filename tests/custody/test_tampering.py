@@ -53,7 +53,10 @@ def test_every_changed_missing_and_added_file(shop, model, cli):
 
 def test_an_untrusted_signer(shop, model, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setenv("COLDCHAIN_SIGNING_KEY_PEM", SigningKey.generate().private_pem.decode())
+        Path("theirs").mkdir()
+        Path("theirs/key.pem").write_bytes((key := SigningKey.generate()).public_pem)
+        patch.setenv("COLDCHAIN_TRUSTED_KEYS", "theirs")
+        patch.setenv("COLDCHAIN_SIGNING_KEY_PEM", key.private_pem.decode())
         shop.export(model.source)
     (finding,) = findings(model.name)
     assert finding.startswith(f"signature: models:/{model.name}/3") and "not trusted" in finding

@@ -5,6 +5,8 @@ from coldchain_registry.keys import SigningKey
 from tests.custody.shop import Shop, build
 from tests.integration.stack import Stack
 
+KEY = SigningKey.generate()
+
 
 @pytest.fixture(scope="session")
 def stack(request):
@@ -31,6 +33,7 @@ def outside(stack, monkeypatch):
 def shop(outside, monkeypatch):
     """The fixture of tests/custody on the real servers, with a key and a part of the bucket to itself."""
     monkeypatch.setenv("COLDCHAIN_STORE", "s3://coldchain/custody")
-    monkeypatch.setenv("COLDCHAIN_SIGNING_KEY_PEM", SigningKey.generate().private_pem.decode())
+    monkeypatch.delenv("COLDCHAIN_TRUSTED_KEYS")  # Airflow's, for another store
+    monkeypatch.setenv("COLDCHAIN_SIGNING_KEY_PEM", KEY.private_pem.decode())
     monkeypatch.setattr("coldchain.pipeline.run_isolated", build)
     return Shop(Services())

@@ -17,11 +17,20 @@ def in_child(function, *arguments, seconds=60):
 
 
 def test_the_child_gets_no_secret(monkeypatch):
-    for name in ("COLDCHAIN_SIGNING_KEY_PEM", "MLFLOW_TRACKING_PASSWORD", "TF_TOKEN_example", "TF_NUM_INTRAOP_THREADS"):
-        monkeypatch.setenv(name, "1")
-    names = ["AWS_SECRET_ACCESS_KEY", "COLDCHAIN_SIGNING_KEY_PEM", "MLFLOW_TRACKING_PASSWORD", "TF_TOKEN_example"]
-    assert [in_child(os.getenv, name) for name in names] == [None] * 4
-    assert in_child(os.getenv, "TF_NUM_INTRAOP_THREADS") == "1"
+    names = [
+        "AWS_SECRET_ACCESS_KEY", "COLDCHAIN_SIGNING_KEY_PEM", "MLFLOW_TRACKING_PASSWORD", "TF_TOKEN_example",
+        "TF_VAR_db_password", "TF_VAR_anything", "TF_CLI_ARGS", "TF_CONFIG", "PYTHON_INDEX_PASS", "KERAS_hub_auth",
+        "LC_DB_PWD", "XDG_SESSION_COOKIE", "CUDA_LICENSE", "OMP_PASSPHRASE", "npm_config__auth",
+    ]  # fmt: skip
+    secrets = dict.fromkeys(names, "hunter2") | {
+        "https_proxy": "http://me:a/hunter2@127.0.0.1:1",
+        "HTTP_PROXY": "me:hunter2@127.0.0.1:1",
+        "NPM_CONFIG_REGISTRY": "http://127.0.0.1:1/?token=hunter2",
+    }
+    for name, value in (secrets | {"TF_NUM_INTRAOP_THREADS": "1"}).items():
+        monkeypatch.setenv(name, value)
+    seen = in_child(subprocess.getoutput, "env").splitlines()
+    assert "TF_NUM_INTRAOP_THREADS=1" in seen and [line for line in seen if "hunter2" in line] == []
 
 
 def test_our_errors_keep_their_kind_and_bugs_keep_their_traceback():

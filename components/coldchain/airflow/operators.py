@@ -13,6 +13,7 @@ from coldchain.airflow.connections import connected, mlflow_ui
 from coldchain.isolation import ChildRaised
 from coldchain_registry.errors import ColdchainError, is_outage
 from coldchain_registry.model_uri import ModelUri
+from coldchain_registry.shortages import reporting_shortages
 
 if TYPE_CHECKING:
     from coldchain.services import Services
@@ -89,7 +90,7 @@ class ColdchainOperator(BaseOperator):
 
     def execute(self, context: Context) -> Any:
         try:
-            with connected(self.config, with_key=self.with_key) as services:
+            with reporting_shortages(), connected(self.config, with_key=self.with_key) as services:
                 return self.step(Call(services, context, self), **self.arguments)
         except (ColdchainError, ChildRaised) as error:
             if is_outage(error):

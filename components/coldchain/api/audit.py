@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 from coldchain.isolation import Child
 from coldchain.replay import replay_bundle
 from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain_registry.audit import Audit, run_audit
+from coldchain_registry.errors import UsageError
 from coldchain_registry.shortages import reporting_shortages
 
 
@@ -22,6 +24,8 @@ def audit(
     else, which show if a log was cut short. `replay` also runs each variant on its stored probes, in a child process.
     """
     services = Services(config)
+    if (store := services.settings.store) and "://" not in store and not Path(store).is_dir():
+        raise UsageError(f"The store {store} is not a folder, so there is nothing to audit. Is it mounted?")
     with closing(Child()) as child:  # it starts only if there is something to replay
         replayer = partial(replay_bundle, services.settings, child) if replay else None
         return run_audit(services.registry, name, heads or {}, replayer)

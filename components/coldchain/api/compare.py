@@ -5,6 +5,7 @@ from pathlib import Path
 
 from coldchain.api.local import local_work
 from coldchain.recipe import Recipe
+from coldchain.requirements import reporting_missing_frameworks
 from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain_registry.bundle import Checks, Manifest
@@ -16,6 +17,7 @@ _INHERITED = ("signature", "tags", "inputs", "outputs", "pins", "explicit_state"
 
 
 @reporting_shortages()
+@reporting_missing_frameworks()
 def compare(
     source: str | Path,
     model: str | Path,

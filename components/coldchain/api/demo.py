@@ -5,6 +5,7 @@ import logging
 from coldchain.api.audit import audit
 from coldchain.api.export import export
 from coldchain.api.promote import promote
+from coldchain.requirements import reporting_missing_frameworks
 from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain_registry.audit import Audit
@@ -25,10 +26,11 @@ class Demo(Record):
 
 
 @reporting_shortages()
+@reporting_missing_frameworks()
 def demo(*, config: Config = None) -> Demo:
     """Train a small CNN as a new version of `digits`, export it, promote it to `production`, and audit the result."""
     services = Services(config)
-    _ = services.signing_key
+    _ = services.signer
     with services.tracking.logging_to("digits"):
         log.info("Training a small CNN on scikit-learn's handwritten digits")
         from coldchain.examples.digits import train

@@ -58,7 +58,8 @@ def _examinations() -> Iterator[tuple[str, Callable[[Services], str]]]:
 def _diagnose(subject: str, examine: Callable[[], str]) -> Diagnosis:
     log.debug("Checking %s", subject)
     try:
-        return Diagnosis(subject=subject, state="ok", detail=examine())
+        with reporting_shortages():
+            return Diagnosis(subject=subject, state="ok", detail=examine())
     except _Absent as reason:
         return Diagnosis(subject=subject, state="absent", detail=str(reason))
     except ColdchainError as error:
@@ -106,11 +107,12 @@ def _conditional_write_fault(store: Store, prefix: str) -> str | None:
 
 
 def _keys(services: Services) -> str:
-    settings, trusted = services.settings, services.trusted
-    named = settings.signing_key or settings.signing_key_pem or services.store_location.startswith("s3://")
-    if not named and not (services.home / "keys" / "signing.pem").exists():
+    trusted = services.trusted
+    if services.own_key is None and services.may_generate_key:
         raise _Absent("No signing key yet. Run `coldchain init`, or set COLDCHAIN_SIGNING_KEY.")
-    return f"signs with {services.signing_key.id[:16]}, trusted keys: {len(trusted)}"
+    if services.own_key is None and trusted and "://" not in services.store_location:
+        raise _Absent(f"No signing key, so this can only read, with trusted keys: {len(trusted)}.")
+    return f"signs with {services.signer.id[:16]}, trusted keys: {len(trusted)}"
 
 
 def _airflow(services: Services) -> str:
@@ -123,6 +125,8 @@ def _airflow(services: Services) -> str:
 def _target(target: str, services: Services) -> str:
     machine = services.settings.machine()
     if reason := missing(target):
+        if target == "graphdef":
+            raise MissingExtra(reason)
         needed_by = [name for name, recipe in services.settings.models.items() if target in recipe.targets]
         raise MissingExtra(f"{reason}\nThe recipe of {needed_by[0]} names it.") if needed_by else _Absent(reason)
     if target == "tfjs" and machine.tfjs_packages:

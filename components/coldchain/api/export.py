@@ -17,5 +17,5 @@ def export(model_uri: str, recipe: Recipe | None = None, *, config: Config = Non
     Exporting the same thing again returns the same version and builds nothing. A failure publishes nothing.
     """
     uri, services = ModelUri.parse(model_uri), Services(config)
-    _ = services.signing_key  # a missing key should show before the work, not after it
+    _ = services.signer  # a missing or untrusted key should show before the work, not after it
     return pipeline.run(services, pipeline.attempt_at(services, uri, recipe), recipe)

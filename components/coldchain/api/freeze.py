@@ -5,6 +5,7 @@ from pathlib import Path
 
 from coldchain.api.local import local_work
 from coldchain.recipe import Recipe
+from coldchain.requirements import reporting_missing_frameworks
 from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain.stages import BUILD_STAGES, run_stages
@@ -14,6 +15,7 @@ from coldchain_registry.shortages import reporting_shortages
 
 
 @reporting_shortages()
+@reporting_missing_frameworks()
 def freeze(source: str | Path, output: str | Path, recipe: Recipe | None = None, *, config: Config = None) -> Bundle:
     """Freeze, optimize, convert and check `source`, and write an unsigned bundle to the folder `output`.
 
@@ -24,6 +26,9 @@ def freeze(source: str | Path, output: str | Path, recipe: Recipe | None = None,
     services = Services(config)
     with bundle_folder(Path(output)) as folder, local_work(source, recipe, services) as work:
         run_stages(str(work.folder), BUILD_STAGES, services.settings.machine().model_dump())
-        for entry in work.bundle.iterdir():
-            shutil.move(entry, folder)
+        # `move` keeps only the text of an OSError that it meets in a folder.
+        copy = reporting_shortages(output)(shutil.copy2)
+        with reporting_shortages(output):
+            for entry in work.bundle.iterdir():
+                shutil.move(entry, folder, copy)
     return Bundle.read(Path(output))

@@ -20,7 +20,7 @@ class Setup(Record):
 def init(*, config: Config = None) -> Setup:
     """Create the SQLite MLflow, the folder store and the signing key, each unless it is configured or exists."""
     services = Services(config)
-    key = services.signing_key
+    key = services.signer
     location = services.store.url("").rstrip("/")
     if not location.startswith("s3://"):
         try:

@@ -11,6 +11,7 @@ from coldchain.freezing.freeze import freeze_source
 from coldchain.graph.graphdef import from_graph_def
 from coldchain.graph.model import Graph
 from coldchain.recipe import Recipe
+from coldchain.requirements import reporting_missing_frameworks
 from coldchain.services import Services
 from coldchain.settings import Config
 from coldchain.sources.base import Source
@@ -41,6 +42,7 @@ class Inspection(Record):
 
 
 @reporting_shortages()
+@reporting_missing_frameworks()
 def inspect(source: str | Path, recipe: Recipe | None = None, *, config: Config = None) -> Inspection:
     """Describe `source`: its format, signatures, ends, weights and ops, and any obstacle to freezing it.
 

@@ -41,7 +41,7 @@ def promote(
     move = Move(alias, current_user() if by is None else by, reason, approved_by, waive or {}, operation)
     services = Services(config)
     policy = _gates(services.settings, name, alias)
-    signer = None if dry_run else services.signing_key
+    signer = None if dry_run else services.signer
     candidate = services.tracking.resolve(ModelUri(name, version))
     log.info("Verifying %s and running the gates", candidate.uri)
     result = promotion.promote(services.registry, candidate, move, policy, signer)

@@ -23,5 +23,5 @@ def rollback(
     """
     move = Move(alias, current_user() if by is None else by, reason, operation=operation)
     services = Services(config)
-    signer = services.signing_key
+    signer = services.signer
     return roll_back(services.registry, name, move, signer)

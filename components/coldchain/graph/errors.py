@@ -2,7 +2,7 @@
 
 import re
 
-from coldchain_registry.shortages import raise_if_shortage
+from coldchain_registry.shortages import raise_if_shortage, require_temporary_room
 
 NEEDS_ONEDNN = "TensorFlow needs oneDNN for that on a CPU: set TF_ENABLE_ONEDNN_OPTS=1."
 # How TensorFlow's plain CPU kernels decline channels-first data and dilations.
@@ -17,6 +17,7 @@ def brief(error: BaseException, limit: int = 400) -> str:
     The line becomes part of a verdict on a model, so a lack of memory or disk is raised as `OutOfResources` instead.
     """
     raise_if_shortage(error)
+    require_temporary_room()
     text = re.sub(r"\x1b\[[0-9;]*m", "", str(getattr(error, "message", None) or error))
     text = re.sub(r"(?s)Detected at node .*?(most recent call last\):|unavailable>)", "", text)
     text = re.sub(r"<stack traces unavailable>|\{\{function_node \S+\}\}", "", text)

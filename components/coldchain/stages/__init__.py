@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from coldchain.job import Machine, Work
+from coldchain.requirements import reporting_missing_frameworks
 from coldchain.targets import require_usable
 from coldchain.targets.worker import shared_worker
 
 BUILD_STAGES = ("freeze", "convert", "check")
 
 
+@reporting_missing_frameworks()
 def run_stages(folder: str, stages: Sequence[str], machine: dict[str, Any]) -> None:
     """Run some of `BUILD_STAGES` in this process. The arguments are plain JSON, so that a child can be given them."""
     require_usable(Work(Path(folder)).job().recipe)

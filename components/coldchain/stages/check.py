@@ -11,6 +11,7 @@ from coldchain.checks.judge import why_it_cannot_run, worst
 from coldchain.checks.own_outputs import keep_own_outputs
 from coldchain.checks.timing import by_speed, hardware, time_variants
 from coldchain.checks.variants import faults, require_pass, variant_digests
+from coldchain.isolation import ChildRaised
 from coldchain.job import Machine, Work
 from coldchain.recipe import Recipe
 from coldchain.recipe.targets import AUTO
@@ -32,7 +33,7 @@ def check(work: Work, machine: Machine) -> None:
                 if variant.target in skipped:
                     raise CheckFailed(f"The {variant.target} variant that it was made from was left out.")
                 results[name] = _passed(work, name, variant, earlier.variants.get(name), machine)
-            except ColdchainError as error:
+            except (Refused, CheckFailed) as error:  # what is skipped is signed, so it must be a fact about the model
                 if name == "graphdef" or name in recipe.targets:
                     raise
                 shutil.rmtree(work.bundle / name)
@@ -82,7 +83,14 @@ def _keep_outputs(bundle: str, name: str, settings: dict[str, Any]) -> None:
 def _timed(work: Work, manifest: Manifest, recipe: Recipe, machine: Machine) -> Manifest:
     log.info("Timing %s", ", ".join(manifest.variants))
     arguments = (str(work.folder.absolute()), recipe.batch_size, recipe.threads, machine.model_dump(mode="json"))
-    timings = in_worker(_time, *arguments, what="Timing the variants", machine=machine)
+    try:
+        timings = in_worker(_time, *arguments, what="Timing the variants", machine=machine)
+    except (ColdchainError, ChildRaised) as error:  # the variants are checked, and as good without their times
+        warning = (
+            f"The variants have no timings, so graphdef counts as the fastest: {str(error).strip().splitlines()[-1]}"
+        )
+        log.warning("%s", warning)
+        return manifest.model_copy(update={"warnings": [*manifest.warnings, warning]})
     variants = {
         name: variant.model_copy(update={"timing": Timing(**timings[name]) if name in timings else None})
         for name, variant in manifest.variants.items()

@@ -11,12 +11,14 @@ from coldchain_registry.aliases import HEAD_TAG, require_exported
 from coldchain_registry.audit.bundles import audit_bundle, audit_source, subject_of
 from coldchain_registry.audit.findings import Audit, Finding, Note, Remark
 from coldchain_registry.audit.promotions import audit_aliases, audit_log
+from coldchain_registry.bundle import SourceInfo
 from coldchain_registry.errors import UsageError, VerificationFailed
 from coldchain_registry.exports import ExportRecord
 from coldchain_registry.leftovers import find_leftovers
 from coldchain_registry.model_uri import EXPORT_SUFFIX
 from coldchain_registry.promotion_log import HEAD_FORM, Log, examine_log, logged_names
 from coldchain_registry.registry import Registry
+from coldchain_registry.signed_metrics import judged_training
 from coldchain_registry.store import in_parallel
 from coldchain_registry.stored_bundle import StoredBundle, fetch_bundle
 
@@ -39,12 +41,13 @@ def run_audit(registry: Registry, only: str | None, heads: Mapping[str, str], re
             raise UsageError(f"{name}={head} is not the head of an audited log, as an earlier audit printed it.")
     # A publisher writes the record, the version, the entry and the alias in that order. Reading them in the
     # opposite order means that work under way never looks like a gap.
-    candidates = {only} if only else {n for n in tracking.names() if n.endswith(EXPORT_SUFFIX)} | set(heads)
-    candidates |= set() if only else logged_names(store)
+    listed = set() if only else set(tracking.names())
+    candidates = {only} if only else {name for name in listed if name.endswith(EXPORT_SUFFIX)} | set(heads)
+    candidates |= set() if only else logged_names(store) | {record.name for record in exports.sound_records(store)}
     models = {name: tracking.model(name) for name in candidates}
     logs = {name: examine_log(store, registry.trusted, name) for name in candidates}
     versions = {name: tracking.versions(name) for name in candidates}
-    remarks: list[Remark] = []
+    remarks: list[Remark] = [] if only else _unlisted(registry, models, listed)
     records: dict[str, list[ExportRecord]] = {}
     for record in exports.all_records(store):
         if isinstance(record, ExportRecord):
@@ -77,6 +80,27 @@ def run_audit(registry: Registry, only: str | None, heads: Mapping[str, str], re
     )
 
 
+def _unlisted(registry: Registry, models: Mapping[str, "Model"], listed: set[str]) -> list[Remark]:
+    """A listing that leaves out a model that the store knows may leave out others, which nothing would audit."""
+    absent = {name for name, model in models.items() if model.exists} - listed
+    if absent and (absent := absent - set(registry.tracking.names())):  # again, since a model may be new
+        detail = f"leaves {', '.join(sorted(absent))} out of its list of models, so others may have gone unaudited"
+        return [Finding(kind="version", subject="MLflow", detail=detail)]
+    return []
+
+
+def _foreign_metrics(registry: Registry, source: SourceInfo, subject: str) -> list[Note]:
+    """A note if a bundle was signed with its run's last metrics, and those are not its model's."""
+    signed = source.training
+    if not signed or not signed.metrics or signed.other_models is not None:
+        return []
+    own = (judged_training(registry, source) or signed).metrics
+    if not (names := [name for name, value in signed.metrics.items() if own.get(name) != value]):
+        return []
+    detail = f"was signed with values of {', '.join(names)} that may be another model's; the gates do not use them"
+    return [Note(kind="source", subject=subject, detail=detail)]
+
+
 def _is_ours(model: "Model", log: Log, versions: Sequence["Version"]) -> bool:
     """Others may have models whose names end like ours."""
     tagged = any(exports.KEY_TAG in version.tags for version in versions)
@@ -98,6 +122,8 @@ def _audit_exports(
         remarks += seen
         if bundle:
             signed.append((subject_of(bundle.record, shown.get(bundle.record.digest, [])), bundle))
+    for subject, bundle in signed:
+        remarks += _foreign_metrics(registry, bundle.manifest.source, subject)
     sources = {(s.version, s.created_ms, s.digest): s for s in (bundle.manifest.source for _, bundle in signed)}
     now = {version.number: version for version in registry.tracking.versions(name.removesuffix(EXPORT_SUFFIX))}
     for seen in in_parallel(lambda item: audit_source(registry, item, now.get(item.version or 0)), sources.values()):

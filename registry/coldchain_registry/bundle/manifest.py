@@ -10,6 +10,11 @@ from coldchain_registry.errors import UsageError
 FORMAT_VERSION = 1
 RUNTIMES = {"graphdef": "tensorflow", "onnx": "onnxruntime", "litert": "ai-edge-litert", "openvino": "openvino"}
 """The Python package that runs each target."""
+TENSORFLOW_PACKAGES = (
+    "tensorflow", "tensorflow-cpu", "tensorflow-macos", "tensorflow-intel", "tensorflow-aarch64", "tensorflow-cpu-aws",
+    "tensorflow-rocm", "tf-nightly", "tf-nightly-cpu",
+)  # fmt: skip
+"""The names under which TensorFlow is installed."""
 
 
 class Dataset(Record):
@@ -23,6 +28,10 @@ class TrainingRun(Record):
     """What MLflow knew of the run that trained the source, at the time of the export."""
 
     run_id: str
+    model_id: str | None = None
+    """The logged model, in MLflow 3."""
+    other_models: int | None = None
+    """How many other models the run logged or evaluated. If None, `metrics` are the run's, whoever's they were."""
     git_commit: str | None = None
     user: str | None = None
     parameters: dict[str, str] = {}

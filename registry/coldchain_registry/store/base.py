@@ -13,6 +13,7 @@ from typing import BinaryIO, TypeVar
 
 from coldchain_registry.digests import FileDigests, json_digest
 from coldchain_registry.errors import VerificationFailed
+from coldchain_registry.shortages import reporting_shortages
 
 CHUNK_BYTES = 1 << 20
 MAX_DOCUMENT_BYTES = 64 << 20
@@ -120,12 +121,13 @@ class Store(ABC):
     def download_file(self, key: str, folder: Path, name: str, digest: str) -> None:
         """Fetch an object to `name` inside `folder`, refusing it if its digest differs."""
         path = folder / safe_relative(name)
-        path.parent.mkdir(parents=True, exist_ok=True)
         hasher = hashlib.sha256()
-        with path.open("wb") as copy:
-            for chunk in self.chunks(key):
-                hasher.update(chunk)
-                copy.write(chunk)
+        with reporting_shortages(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as copy:
+                for chunk in self.chunks(key):
+                    hasher.update(chunk)
+                    copy.write(chunk)
         if hasher.hexdigest() != digest:
             raise VerificationFailed(f"{self.url(key)} was changed after it was stored.")
 

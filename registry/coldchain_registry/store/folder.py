@@ -53,7 +53,7 @@ class FolderStore(Store):
             raise Unavailable(f"Cannot read from the store {self.root}: {error.strerror}.") from error
 
     def list(self, prefix: str) -> Iterator[StoredObject]:
-        for folder, folders, names in os.walk(self.root / safe_relative(prefix)):
+        for folder, folders, names in os.walk(self.root / safe_relative(prefix), onerror=self._unlisted):
             # A link is listed as the object that it stands in for, so that an audit meets it.
             for name in names + [name for name in folders if Path(folder, name).is_symlink()]:
                 path = Path(folder, name)
@@ -61,6 +61,11 @@ class FolderStore(Store):
                     status = path.lstat()
                     modified = datetime.fromtimestamp(status.st_mtime, UTC)
                     yield StoredObject(path.relative_to(self.root).as_posix(), status.st_size, modified)
+
+    def _unlisted(self, error: OSError) -> None:
+        """A folder that cannot be read must not pass for an empty one."""
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise Unavailable(f"Cannot list {error.filename} in the store: {error.strerror}.") from error
 
     def delete(self, key: str) -> None:
         try:

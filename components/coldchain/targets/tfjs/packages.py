@@ -11,6 +11,7 @@ from pathlib import Path
 from coldchain.job import Machine
 from coldchain.requirements import TFJS_VERSION
 from coldchain_registry.errors import MissingExtra, Unavailable
+from coldchain_registry.shortages import raise_if_shortage
 
 log = logging.getLogger(__name__)
 
@@ -61,4 +62,5 @@ def _install(folder: Path, advice: str) -> None:
         raise Unavailable(f"npm could not install TF.js: {cause}\n  {advice}") from error
     except OSError as error:
         if not folder.exists():
+            raise_if_shortage(error, folder)
             raise MissingExtra(f"Cannot install TF.js into {folder}: {error.strerror}. {advice}") from error
