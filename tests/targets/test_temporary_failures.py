@@ -17,7 +17,7 @@ from coldchain.stages import check
 from coldchain.targets import onnx as onnx_target
 from coldchain.targets.tfjs.node_runner import node_runner
 from coldchain.targets.worker import in_worker
-from coldchain_registry.bundle import Contract
+from coldchain_registry.bundle import Contract, TensorSpec
 from tests.models import normal, refusing_port
 from tests.saving import save_tf2
 
@@ -62,7 +62,7 @@ def test_a_failed_npm_install_is_never_skipped(monkeypatch):
 
 
 def test_a_runtime_that_runs_out_of_memory_gives_no_verdict(monkeypatch):
-    contract = Contract(inputs={}, outputs={})
+    contract = Contract(inputs={}, outputs={"y": TensorSpec(tensor="y:0", dtype="float32", shape=None)})
     with pytest.raises(coldchain.Unavailable, match="memory"):
         judge(lambda _: {"y": tf.fill([1 << 28, 1 << 28], 1.0)}, [Probe("synthetic", {}, {})], contract)
     Path("node").write_text("#!/bin/sh\nkill -KILL $$\n")

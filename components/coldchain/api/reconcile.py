@@ -45,8 +45,9 @@ def reconcile(*, retry: bool = False, backfill: int | None = None, config: Confi
     if backfill is not None and backfill < 0:
         raise UsageError("backfill is a number of versions, and cannot be negative.")
     services = Services(config)
-    _ = services.signer  # a missing or untrusted key should show before the work, not after it
     reconciler = Reconciler(services, retry, backfill)
+    if reconciler.models:  # repairing MLflow signs nothing
+        _ = services.signer  # a missing or untrusted key should show before the work, not after it
     log.info("Reading the registry")
     repairs = reconciler.repair()
     reconciler.begin_watches()
