@@ -244,3 +244,24 @@ def test_a_saved_model_answers_with_the_signature_that_it_was_logged_with():
     )
     freeze("logged")
     assert_computes({"x": X}, {"y": -X})
+
+
+def test_a_module_whose_signature_is_not_what_mlflow_calls():
+    class Net(tf.Module):
+        @tf.function(input_signature=[tf.TensorSpec([None, 3], name="x")])
+        def __call__(self, x):
+            return x @ W
+
+    def logged(folder, factor):
+        net = Net()
+        serve = tf.function(lambda x: {"y": net(x * factor)}).get_concrete_function(tf.TensorSpec([None, 3], name="x"))
+        mlflow.tensorflow.save_model(net, folder, saved_model_kwargs={"signatures": serve}, pip_requirements=["keras"])
+        return folder
+
+    freeze(logged("same", 1))
+    with pytest.raises(coldchain.Refused, match="--signature __call__"):
+        freeze(logged("other", 2))
+    freeze("other", signature="__call__")
+    assert_computes({"x": X}, {"output_0": mlflow.pyfunc.load_model("other").predict(X)})
+    freeze("other", signature="serving_default")
+    assert_computes({"x": X}, {"y": 2 * X @ W})

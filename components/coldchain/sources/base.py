@@ -46,3 +46,5 @@ class Source:
     """The nodes of `graph.main` that stand for a variable or a table, each with the name that a user knows it by."""
     on_handles: Callable[[Sequence[tuple[str, HandleOp]]], list[Any]]
     """Applies each op to its node's live resource, and returns the results as arrays."""
+    as_called: "Callable[[], Source] | None" = None
+    """For a TF2 SavedModel that was opened at a signature by default: opens its `__call__` instead."""

@@ -1,5 +1,6 @@
 """SavedModels written by TF2, among them those of Keras 2 and TF2 Hub modules."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,13 @@ def load(home: Path, meta_graph: Any, recipe: Recipe) -> Source:
             raise unknown_ops([node for node in graph.nodes() if f"'{node.op}'" in str(error)]) from error
         raise load_failure(error) from error
     call, specs = _signature_call(loaded, name) if is_signature else _function_call(loaded, name)
-    return traced_source(format_name(meta_graph), call, specs, home, recipe)
+    source = traced_source(format_name(meta_graph), call, specs, home, recipe)
+    if recipe.signature or recipe.inputs or recipe.outputs or not is_signature or "__call__" not in traced:
+        return source
+    whole = Recipe(trust_source=recipe.trust_source)
+    return replace(
+        source, as_called=lambda: traced_source(source.format, *_function_call(loaded, "__call__"), home, whole)
+    )
 
 
 def _scan_loading(graph: Graph, meta_graph: Any, home: Path, trusted: bool) -> None:

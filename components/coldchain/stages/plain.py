@@ -4,9 +4,11 @@ import gc
 import logging
 import tempfile
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from coldchain.arrays import Arrays
+from coldchain.checks.module_call import require_call_agrees
 from coldchain.checks.recording import record
 from coldchain.checks.reference import Example, Recorded, record_reference
 from coldchain.freezing.freeze import freeze_source
@@ -27,6 +29,7 @@ from coldchain_registry.errors import Refused, UsageError
 log = logging.getLogger(__name__)
 
 _WORTH_COLLECTING = 16 << 20
+_CALLS_COMPARED = 5
 
 
 @dataclass
@@ -94,6 +97,9 @@ def _with_source_open(
             logged = located.logged(network)
             example = logged.input_example() if logged and not logged.kind else None
             plain.recorded = record_reference(model, recipe, Example(example, frozen.graph.contract), reference)
+            if logged and logged.flavor("tensorflow").get("model_type") == "tf2-module":
+                probes = islice(read_probes(reference, model.graph.contract), _CALLS_COMPARED)
+                require_call_agrees(source, frozen, (grafted.source_inputs(item.inputs) for item in probes))
         if reference and ungrafted and plain.before_graft:
             feeds = (
                 (item.origin, grafted.source_inputs(item.inputs))

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from coldchain.arrays import Arrays, Runner, is_float
-from coldchain.checks.blame import judge_graph
 from coldchain.checks.differences import distances, magnitudes
 from coldchain.checks.judge import judge
 from coldchain.checks.recording import record
@@ -52,8 +51,7 @@ def _require(model: Frozen, words: str, probe: Probe) -> None:
     if is_random and not draws_random_numbers(model.graph):
         raise Mismatch("predict gives different answers for the same input, and the graph does not.")
     check = judge(model.reference, [probe], model.graph.contract)
-    # Fused kernels treat NaN in their own way, and the wrapper may run the network with them or without.
-    if check.verdict == "fail" and judge_graph(model.graph, lambda: [probe]).verdict == "fail":
+    if check.verdict == "fail":
         raise Mismatch("\n  ".join([f"They differ on {words}:", *faults(check)]))
 
 

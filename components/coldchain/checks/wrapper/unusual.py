@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from coldchain.arrays import Array, Arrays, is_float
+from coldchain.checks.differences import widened
 from coldchain.checks.wrapper.constants import Constant
 from coldchain_registry.bundle import TensorSpec
 
@@ -34,12 +36,16 @@ def unusual_feeds(
     floats = [name for name in free if is_float(feed[name])]
     integers = [name for name in free if feed[name].dtype.kind in "iu"]
     texts = [name for name in free if feed[name].dtype == object]
+    base = _resized(feed, specs, 0, min(_MOST_ROWS, _affordable(_resized(feed, specs, 0, 1))))
     for names in filter(None, (floats, integers)):
-        base = _with_rows_for(feed, specs, names)
-        with np.errstate(all="ignore"):
-            scaled = [{name: _like(base[name], base[name] * float(factor)) for name in names} for factor in _FACTORS]
-        for factor, changed in zip(_FACTORS, scaled, strict=True):
-            yield f"inputs {factor:g} times as large", _or_sparing_counts(base, changed)
+        for factor in _FACTORS:
+            yield (
+                f"inputs {factor:g} times as large",
+                _or_sparing_counts(base, _scaled(base, names, partial(np.full, fill_value=factor))),
+            )
+        for digits in (1, 3, 6):
+            changed = _scaled(base, names, partial(_mixed_factors, np.random.default_rng(digits), digits))
+            yield f"inputs of either sign, up to {10**digits:g} times as large", _or_sparing_counts(base, changed)
         for number in dict.fromkeys([*_NUMBERS, *numbers]):
             step = max(abs(number) / 100, 0.001) if names is floats else 1
             near = (number - step, number + step) if number in numbers else ()
@@ -49,7 +55,6 @@ def unusual_feeds(
                 for changed in _holding(base, names, value):
                     yield f"inputs that hold {value:g}", _or_sparing_counts(base, changed)
     if texts:
-        base = _with_rows_for(feed, specs, texts)
         for words, change in _TEXTS.items():
             yield words, [base | {name: np.vectorize(change, [object])(base[name]) for name in texts}]
         for word in (item for item in constants if isinstance(item, str)):
@@ -79,12 +84,13 @@ def _resized(feed: Arrays, specs: Mapping[str, TensorSpec], axis: int, length: i
     }
 
 
-def _with_rows_for(feed: Arrays, specs: Mapping[str, TensorSpec], names: Sequence[str]) -> Arrays:
-    """With a row for each column of these inputs and one more, as far as that is cheap."""
-    one_row = _resized(feed, specs, 0, 1)
-    return _resized(
-        feed, specs, 0, min(sum(one_row[name].size for name in names) + 1, _MOST_ROWS, _affordable(one_row))
-    )
+def _scaled(base: Arrays, names: Sequence[str], factors: Callable[[tuple[int, ...]], Array]) -> Arrays:
+    return {name: _like(base[name], widened(base[name]) * factors(base[name].shape)) for name in names}
+
+
+def _mixed_factors(random: np.random.Generator, digits: int, shape: tuple[int, ...]) -> Array:
+    """One outlier saturates a classifier whether it is clipped or not. Several that pull both ways tell them apart."""
+    return np.asarray(random.choice([-1, 1], shape) * 10 ** random.uniform(0, digits, shape))
 
 
 def _holding(base: Arrays, names: Sequence[str], value: float | bytes) -> Iterator[Arrays]:
