@@ -141,6 +141,7 @@ def test_a_wrapper_that_changes_nothing_exports(body, example, capfd):
                 ("return net(np.where(x == 1.5e9, 0, x))", X, "differ"),
                 ("return net(x.fillna(0))", COUNTED, "hold nan"),
                 ("return net(x[['c', 'b', 'a']])", FRAME, "example inputs"),
+                ("return net(np.c_[x, x['a']])", FRAME[["a", "b"]], "no input in common.*takes a, b"),
                 ("return net(x[:500])", X, "another length"),
                 ("return np.where(net(x) > 0, 'yes', 'no')", X, "returns text"),
                 ("return {'y': net(x), 'label': net(x).argmax(1)}", X, "returns y, label"),
@@ -183,6 +184,16 @@ def test_text_that_the_wrapper_tidies():
     options = {"artifacts": {"net": "words.keras"}, "input_example": pd.DataFrame({"word": ["ab", "cd"]})}
     fails(wrapper(body.format(".lower()"), "lowering", **options), "upper case")
     assert freeze(wrapper(body.format(""), **options), trust_source=True).checks.verdict == "pass"
+
+
+@slow
+def test_a_signature_that_fixes_a_size_which_the_network_leaves_free():
+    ids = keras.Input((None,), dtype="int32", name="ids")
+    keras.Model(ids, keras.layers.Embedding(50, 2)(ids)).save("ids.keras")
+    options = {"artifacts": {"net": "ids.keras"}, "signature": infer_signature(np.ones((2, 11), "int64"))}
+    fails(wrapper("return self.nets['net'](np.where(x < 50, x, 1)).numpy()", "unknown", **options), "differ")
+    bundle = freeze(wrapper("return self.nets['net'](x).numpy()", **options), trust_source=True)
+    assert bundle.checks.verdict == "pass" and bundle.contract.inputs["ids"].shape == (None, None)
 
 
 def test_two_loader_modules_of_one_name_are_each_their_own_reference():

@@ -1,5 +1,6 @@
 """What it means for a build that its source is a wrapper: `predict` is the reference, or the bundle says it is not."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,8 +9,10 @@ from coldchain.checks.wrapper import require_same_answers
 from coldchain.freezing.freeze import Frozen
 from coldchain.recipe import Recipe
 from coldchain.sources.locate import Located
+from coldchain.sources.mlflow_model import MlflowModel
 from coldchain.sources.pyfunc import Predict
 from coldchain.sources.pyfunc_outputs import Mismatch
+from coldchain_registry.bundle import TensorSpec
 from coldchain_registry.errors import Refused
 
 
@@ -18,10 +21,9 @@ def record_predict(model: Frozen, predict: Predict, located: Located, recipe: Re
     assert located.wrapper
     if model.initial_state:
         raise Refused(f"its wrapper cannot be given a state, so it cannot be checked.\n  {located.unwrap_advice()}")
-    # The wrapper's example is for the whole model, so a pre-graft is no reason to leave it out.
-    example, whole = Example(located.wrapper.input_example(), model.graph.contract), {"pre_graft": None}
     try:
-        recorded = record_reference(replace(model, reference=predict), recipe.model_copy(update=whole), example, path)
+        model = _at_declared_shapes(model, located.wrapper.input_specs())
+        recorded = _record(replace(model, reference=predict), predict, located.wrapper, recipe, path)
         require_same_answers(model, predict, path, recipe.tolerances)
     except Mismatch as error:
         grafts = " with its grafts" if recipe.graft or recipe.pre_graft else ""
@@ -32,6 +34,29 @@ def record_predict(model: Frozen, predict: Predict, located: Located, recipe: Re
             f"  {located.unwrap_advice()}"
         ) from error
     return recorded
+
+
+def _record(model: Frozen, predict: Predict, wrapper: MlflowModel, recipe: Recipe, path: Path) -> Recorded:
+    example = Example(wrapper.input_example(), model.graph.contract)
+    try:
+        # The wrapper's example is for the whole model, so a pre-graft is no reason to leave it out.
+        return record_reference(model, recipe.model_copy(update={"pre_graft": None}), example, path)
+    except Refused as error:
+        if predict.form:
+            raise
+        raise Mismatch(f"They have no input in common, since {error}") from error
+
+
+def _at_declared_shapes(model: Frozen, declared: Mapping[str, TensorSpec]) -> Frozen:
+    """A signature may fix a size that the network leaves free, and `predict` then takes no other."""
+    graph, inputs = model.graph.copy(), dict(model.graph.contract.inputs)
+    for name, spec in inputs.items():
+        theirs = next(iter(declared.values())) if len(declared) == len(inputs) == 1 else declared.get(name)
+        if theirs and theirs.shape and spec.shape and len(theirs.shape) == len(spec.shape):
+            shape = tuple(size or fixed for size, fixed in zip(spec.shape, theirs.shape, strict=True))
+            inputs[name] = spec.model_copy(update={"shape": shape})
+    graph.contract = graph.contract.model_copy(update={"inputs": inputs})
+    return replace(model, graph=graph)
 
 
 def wrapper_warnings(located: Located, predict: Predict | None) -> list[str]:
