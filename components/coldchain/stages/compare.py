@@ -25,13 +25,12 @@ from coldchain.recipe import Recipe
 from coldchain.sources import frozen_graph
 from coldchain.sources.base import Request
 from coldchain.sources.likely_ends import likely_outputs
-from coldchain.sources.pyfunc_outputs import Mismatch
 from coldchain.sources.safety import scan_call
 from coldchain.stages.plain import plain_graphs
 from coldchain.targets import missing
 from coldchain.targets.worker import in_worker, shared_worker
 from coldchain_registry.bundle import Checks, Contract, Manifest, Variant, VariantCheck
-from coldchain_registry.errors import MissingExtra, Refused, UsageError, suggestion
+from coldchain_registry.errors import CheckFailed, MissingExtra, Refused, UsageError, suggestion
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +48,7 @@ def compare(work: Work, path: Path, told: Mapping[str, str], machine: Machine) -
             raise MissingExtra(reason)
     try:
         plain = plain_graphs(job, work.reference, verb="compare")
-    except Mismatch as error:
+    except CheckFailed as error:  # a wrapper does what its network and these grafts do not
         check = VariantCheck(verdict="fail", outputs={}, diagnosis=[line.strip() for line in str(error).splitlines()])
         return Checks(verdict="fail", probes={}, variants=dict.fromkeys(variants or [path.name], check))
     contract, results = plain.graph.contract, {}

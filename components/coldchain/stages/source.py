@@ -13,7 +13,8 @@ from coldchain.sources.base import Source
 from coldchain.sources.locate import Located
 from coldchain.sources.open import open_source
 from coldchain.sources.pyfunc import loaded_wrapper
-from coldchain_registry.errors import Refused
+from coldchain.sources.pyfunc_outputs import Mismatch
+from coldchain_registry.errors import CheckFailed, Refused
 
 
 @contextmanager
@@ -23,6 +24,8 @@ def refusing(job: Job, verb: str) -> Iterator[None]:
         yield
     except Refused as error:
         raise Refused(f"Cannot {verb} {job.source.uri}: {error}") from error
+    except Mismatch as error:
+        raise CheckFailed(str(error)) from error
 
 
 @contextmanager
