@@ -13,10 +13,11 @@ import numpy as np
 from coldchain.arrays import Array, Arrays, as_array, numpy_dtype
 from coldchain_registry.bundle import Contract
 
-Origin = Literal["sample", "example", "synthetic", "step"]
-"""A step is one of several calls in a row of a model with explicit state."""
+Origin = Literal["sample", "example", "synthetic", "step", "edge"]
+"""A step is one of several calls in a row of a model with explicit state. An edge aims at a threshold or the like."""
 
 REAL: tuple[Origin, ...] = ("sample", "example")
+MADE_UP: tuple[Origin, ...] = ("synthetic", "step", "edge")
 
 
 @dataclass(frozen=True)

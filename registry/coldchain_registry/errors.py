@@ -25,6 +25,10 @@ class MissingExtra(UsageError):
     """An optional package or program is not installed."""
 
 
+class OutsideDomain(UsageError):
+    """A variant declines an input for which it may not give the source's answer."""
+
+
 class Refused(ColdchainError):
     """The source or a target cannot be handled correctly. Trying again changes nothing."""
 

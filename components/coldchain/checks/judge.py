@@ -10,11 +10,12 @@ from coldchain.arrays import Arrays, Runner
 from coldchain.checks import detections
 from coldchain.checks.detections import DETECTION, SPARE, SWAMPED
 from coldchain.checks.differences import FLOAT32_TOLERANCE, describe
+from coldchain.checks.selections import of_one_length, slack_key
 from coldchain.checks.tally import Tally
 from coldchain.graph.errors import brief
-from coldchain.probes import REAL, Probe
+from coldchain.probes import MADE_UP, REAL, Probe
 from coldchain_registry.bundle import Contract, OutputCheck, VariantCheck, Verdict
-from coldchain_registry.errors import ColdchainError
+from coldchain_registry.errors import ColdchainError, OutsideDomain
 
 DOES_NOT_LOAD, DOES_NOT_RUN = "it does not load", "it does not run"
 
@@ -52,15 +53,26 @@ def judge(run: Runner, probes: Iterable[Probe | None], contract: Contract) -> Va
     """None stands for a probe that is passed over, so that the others keep their numbers."""
     tallies = {name: Tally(name, spec) for name, spec in contract.outputs.items()}
     carried: Arrays = {}
+    declined, selected = 0, set[str]()
     for number, probe in enumerate(probes):
         if probe is None:
             continue
         try:
-            results = run(probe.inputs | carried)
+            results = run(probe.inputs | (carried if probe.origin == "step" else {}))
             results = {name: np.asarray(results[name]) for name in tallies}
+        except OutsideDomain as error:
+            if probe.origin in MADE_UP:
+                declined += 1
+                continue
+            for tally in tallies.values():
+                tally.fail(number, probe, f"{DOES_NOT_RUN} exactly on the {probe.origin}: {error}")
+            break
         except (ColdchainError, MemoryError):
             raise
         except Exception as error:  # each runtime has exceptions of its own
+            if probe.origin == "edge":  # an error is no wrong answer, and the model is of use without that input
+                declined += 1
+                continue
             given = ", ".join(describe(value) for value in list(probe.inputs.values())[:4]) or "no input"
             for tally in tallies.values():
                 tally.fail(number, probe, f"{DOES_NOT_RUN} on {given}: {brief(error)}")
@@ -69,11 +81,14 @@ def judge(run: Runner, probes: Iterable[Probe | None], contract: Contract) -> Va
             carried = {name: results[output] for name, output in contract.state.items()}
         if _comparable_as_sets(probe, results):
             probe, results = _in_one_order(number, probe, results, tallies)
+        probe, results = of_one_length(probe, results)
+        selected |= {name for name in tallies if slack_key(name) in probe.ties}
         for name, tally in tallies.items():
             tally.add(number, probe, probe.outputs[name], results[name])
-    outputs = {name: tally.result() for name, tally in tallies.items()}
-    outputs |= _one_class_is_enough(outputs)
-    return VariantCheck(verdict=worst(check.verdict for check in outputs.values()), outputs=outputs)
+    outputs = {name: tally.result(declined=bool(declined)) for name, tally in tallies.items()}
+    outputs |= _one_class_is_enough(outputs, tallies, selected.union(DETECTION * (tallies.keys() >= set(DETECTION))))
+    verdict = worst(check.verdict for check in outputs.values())
+    return VariantCheck(verdict=verdict, outputs=outputs, declined_probes=declined)
 
 
 def _comparable_as_sets(probe: Probe, results: Arrays) -> bool:
@@ -107,7 +122,7 @@ def _in_one_order(number: int, probe: Probe, results: Arrays, tallies: dict[str,
         name, fault = detections.complaint(missing, extra, allowed, (len(expected), len(found)))
         tallies[name].fail(number, probe, fault)
     elif len(expected) == len(found) and np.array_equal(partners, np.arange(len(found))):
-        return probe, results
+        return replace(probe, ties={key: ties for key, ties in probe.ties.items() if key not in DETECTION}), results
 
     # Other outputs with a row for each detection, such as masks, go with them.
     leading = [side["scores"].shape for side in (probe.outputs, results)]
@@ -125,9 +140,11 @@ def _in_one_order(number: int, probe: Probe, results: Arrays, tallies: dict[str,
     return probe, taken(results, partners[paired])
 
 
-def _one_class_is_enough(outputs: dict[str, OutputCheck]) -> dict[str, OutputCheck]:
-    """Detections are one result, so boxes and scores that vary settle it although all are of one class."""
-    verdicts = [outputs[name].verdict for name in DETECTION if name in outputs]
-    if verdicts == ["pass", "pass", "inconclusive"] and "same output" in outputs["classes"].reason:
-        return {"classes": outputs["classes"].model_copy(update={"verdict": "pass", "reason": ""})}
-    return {}
+def _one_class_is_enough(
+    outputs: dict[str, OutputCheck], tallies: dict[str, Tally], selected: set[str]
+) -> dict[str, OutputCheck]:
+    """Detections are one result, so boxes and scores that vary settle it although their class or number does not."""
+    if not any(outputs[name].verdict == "pass" and outputs[name].tolerance for name in selected):
+        return {}
+    constant = [name for name in selected if outputs[name].verdict == "inconclusive" and tallies[name].is_constant()]
+    return {name: outputs[name].model_copy(update={"verdict": "pass", "reason": ""}) for name in constant}

@@ -4,6 +4,7 @@ The source's outputs will not do for that: the variant is near them only on inpu
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from coldchain.probes import Probe, read_probes, write_probes
 from coldchain.targets import find_target
 from coldchain.targets.fixed_shapes import fits
 from coldchain_registry.bundle import PROBES_FILE, Checks, Contract, Manifest, OutputCheck, own_outputs_file
-from coldchain_registry.errors import ColdchainError, Refused
+from coldchain_registry.errors import ColdchainError, OutsideDomain, Refused
 
 
 def keep_own_outputs(bundle: Path, name: str, machine: Machine) -> None:
@@ -47,5 +48,6 @@ def _answers(bundle: Path, name: str, machine: Machine) -> Iterator[Probe]:
     with find_target(variant.target).load(bundle / variant.file, contract, machine) as run:
         for probe in read_probes(bundle / PROBES_FILE, contract):
             if fits(probe, variant.input_shapes):
-                outputs: Arrays = {output: np.array(value) for output, value in run(probe.inputs).items()}
-                yield Probe(probe.origin, {}, outputs)
+                with suppress(OutsideDomain):
+                    outputs: Arrays = {output: np.array(value) for output, value in run(probe.inputs).items()}
+                    yield Probe(probe.origin, {}, outputs)

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
 from coldchain.arrays import Array, Arrays, Runner, is_float
 from coldchain.checks.differences import agree, widened
+from coldchain.checks.edges import Edges
 from coldchain.checks.precision import precisions
 from coldchain.checks.scales import Measured, scales_of
 from coldchain.checks.synthetic.hints import draws_random_numbers
@@ -31,7 +33,9 @@ class _Seen:
     floats: dict[str, Measured]
 
 
-def record(frozen: Frozen, answered: Iterable[Probe], chosen: Mapping[str, float], path: Path) -> Counter[str]:
+def record(
+    frozen: Frozen, answered: Iterable[Probe], chosen: Mapping[str, float], path: Path, edges: Edges | None = None
+) -> Counter[str]:
     """`chosen` holds the tolerances that the recipe sets. Returns how many probes there are of each origin."""
     outputs = frozen.graph.contract.outputs
     for name in chosen.keys() - {*outputs, EVERY_OUTPUT}:
@@ -44,11 +48,14 @@ def record(frozen: Frozen, answered: Iterable[Probe], chosen: Mapping[str, float
     seen: list[_Seen] = []
 
     def examined() -> Iterator[Probe]:
-        with tie_finder(frozen.graph, float(max(tolerances.values()))) as find_ties:
-            for number, probe in enumerate(answered):
-                twice = probe.origin != "sample" or number < _SAMPLES_RUN_TWICE
-                seen.append(_examine(probe, frozen.reference if twice else None, rounding, usual, repeats))
-                yield replace(probe, tolerances=tolerances, ties=find_ties(probe.inputs, probe.outputs))
+        for at_edges, probes in groupby(answered, lambda probe: probe.origin == "edge"):
+            kept, exact = (edges.values, edges.unrounded) if edges and at_edges else (np.zeros(0), set())
+            with tie_finder(frozen.graph, float(max(tolerances.values())), exact) as find_ties:
+                for probe in probes:
+                    twice = probe.origin != "sample" or len(seen) < _SAMPLES_RUN_TWICE
+                    nudged = {name: _nudged(value, rounding, kept) for name, value in probe.inputs.items() if twice}
+                    seen.append(_examine(probe, frozen.reference if twice else None, nudged, usual, repeats))
+                    yield replace(probe, tolerances=tolerances, ties=find_ties(probe.inputs, probe.outputs))
 
     counts = write_probes(path, examined())
     scales: list[Arrays] = [{} for _ in seen]
@@ -67,9 +74,9 @@ def record(frozen: Frozen, answered: Iterable[Probe], chosen: Mapping[str, float
 
 
 def _examine(
-    probe: Probe, source: Runner | None, rounding: float, tolerances: Mapping[str, float], repeats: int
+    probe: Probe, source: Runner | None, moved: Arrays, tolerances: Mapping[str, float], repeats: int
 ) -> _Seen:
-    """Run the source again, on inputs that differ by a rounding. If that shows, run it on the very same ones too."""
+    """Run the source again, on `moved` inputs, a rounding away. If that shows, run it on the very same ones too."""
 
     def differing(results: Arrays) -> set[str]:
         return {name for name in results if not agree(probe.outputs[name], results[name], tolerances[name] / 2)}
@@ -78,24 +85,24 @@ def _examine(
     random: set[str] = set()
     if source:
         try:
-            nudged = source({name: _nudged(value, rounding) for name, value in probe.inputs.items()})
+            nudged = source(moved)
         except Exception:  # the source's own code runs here, and may raise anything
             nudged = {}
         for _ in range(repeats or int(not nudged or bool(differing(nudged)))):
             random |= differing(source(probe.inputs))
     mode = tuple(value.tobytes() for value in probe.inputs.values() if not value.ndim and value.dtype != object)
     floats = {
-        name: Measured.of(value, nudged.get(name), real=probe.origin in REAL)
+        name: Measured.of(value, nudged.get(name), real=probe.origin in REAL, edge=probe.origin == "edge")
         for name, value in probe.outputs.items()
         if is_float(value)
     }
     return _Seen(probe.origin, mode, random, floats)
 
 
-def _nudged(value: Array, rounding: float) -> Array:
-    """Whole numbers may be ids or marks, and single numbers switches, so those stay as they are."""
+def _nudged(value: Array, rounding: float, kept: Array) -> Array:
+    """Whole numbers may be ids or marks, and single numbers switches, so those stay as they are, like the `kept`."""
     if not is_float(value) or value.dtype.kind == "c" or not value.ndim:
         return value
     exact = widened(value)
     moved = exact * (1 + rounding * np.random.default_rng(0).choice([-1, 1], value.shape))
-    return np.where(exact == np.floor(exact), exact, moved).astype(value.dtype)
+    return np.where((exact == np.floor(exact)) | np.isin(exact, kept), exact, moved).astype(value.dtype)

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from coldchain.arrays import Arrays, is_float
+from coldchain.checks.branches import untaken_branches
 from coldchain.checks.differences import widened
+from coldchain.checks.edges import Edges
 from coldchain.checks.recording import record
 from coldchain.checks.samples import conform, read_samples
 from coldchain.checks.sessions import loop_guard
 from coldchain.checks.synthetic import Inventor
 from coldchain.freezing.freeze import Frozen
 from coldchain.graph.errors import NEEDS_ONEDNN, brief
-from coldchain.probes import Origin, Probe, feed_digest
+from coldchain.probes import Origin, Probe, feed_digest, read_probes
 from coldchain.recipe import Recipe
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import ColdchainError, Refused, UsageError
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 
 STEPS = 4
 _MOST_ENDLESS = 3
+_BASE_OF_EDGES = 3  # edges vary the third synthetic probe, which has a few rows of modest values
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,16 @@ class Example:
 class Recorded:
     probes: Counter[str]
     dropped: int
+    untaken: list[str]
 
 
 def record_reference(frozen: Frozen, recipe: Recipe, example: Example, path: Path) -> Recorded:
     """Write to `path` the probes that the source accepts: the samples, then the example, then made-up ones."""
     with loop_guard(frozen.graph) as guard:
         asking = _Asking(frozen, guard)
-        counts = record(frozen, asking.probes(recipe, example), recipe.tolerances, path)
-    return Recorded(counts, asking.dropped)
+        counts = record(frozen, asking.probes(recipe, example), recipe.tolerances, path, asking.edges)
+    feeds = (probe.inputs for probe in read_probes(path, frozen.graph.contract))
+    return Recorded(counts, asking.dropped, untaken_branches(frozen.graph, feeds))
 
 
 class _Asking:
@@ -56,6 +61,8 @@ class _Asking:
         contract = frozen.graph.contract
         self.inputs = {name: spec for name, spec in contract.inputs.items() if name not in frozen.initial_state}
         self.inventor = Inventor(frozen.graph, self.inputs)
+        self.edges = Edges(frozen.graph, self.inputs)
+        self.made_up: list[Arrays] = []
         self.dropped = 0
         self.rejections: list[Exception] = []
         self.undefined: Probe | None = None
@@ -78,6 +85,7 @@ class _Asking:
             cause = brief(self.rejections[0], 200)
             way_out = "" if NEEDS_ONEDNN in cause else "\n  Pass real ones with --samples."
             raise Refused(f"it rejects every made-up input: {cause}{way_out}")
+        yield from self._at_edges()
 
     def _ask(self, origin: Origin, feed: Arrays) -> Probe:
         inputs = self.frozen.initial_state | feed
@@ -121,6 +129,7 @@ class _Asking:
             elif (key := feed_digest(probe.inputs)) not in asked:
                 asked.add(key)
                 self.inventor.accepted()
+                self.made_up += [probe.inputs] if len(self.made_up) < _BASE_OF_EDGES else []
                 yield probe
 
     def _first_accepted(self, forms: Iterable[Arrays]) -> Probe | None:
@@ -137,6 +146,23 @@ class _Asking:
                 return probe
             self.undefined = self.undefined or probe
         return None
+
+    def _at_edges(self) -> Iterator[Probe]:
+        """Those that the source answers with finite numbers. Nothing says that it must take any."""
+        asked = set(map(feed_digest, self.made_up))
+        for feed in self.edges.feeds(self.made_up[-1]) if self.made_up else ():
+            if (key := feed_digest(feed)) in asked:
+                continue
+            asked.add(key)
+            try:
+                self.guard(feed)
+                probe = self._ask("edge", feed)
+            except TimeoutError:
+                return
+            except Exception:  # likewise
+                continue
+            if all(np.isfinite(widened(value)).all() for value in probe.outputs.values() if is_float(value)):
+                yield probe
 
     def _steps(self, inputs: Arrays) -> Iterator[Probe]:
         for _ in range(STEPS):

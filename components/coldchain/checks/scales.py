@@ -21,6 +21,7 @@ _COLUMN_MARGIN = 2
 _LEAST_SHARE = 0.01  # of 1, or of the output if that is smaller: runtimes approximate exp, tanh and the like
 _NOISE_MARGIN = 16  # the noise is measured once, and may have come out small
 _MOST_GROWTH_ON_REAL_INPUTS = 2
+_EDGE_MARGIN = 4  # an edge probe looks for jumps, and its values are not moved to measure the noise
 
 
 @dataclass(frozen=True)
@@ -45,20 +46,22 @@ class Measured:
     values: Profile
     counts: dict[int, Array]
     noise: Profile | None
+    edge: bool
 
     @classmethod
-    def of(cls, value: Array, nudged: Array | None, *, real: bool) -> Self:
+    def of(cls, value: Array, nudged: Array | None, *, real: bool, edge: bool = False) -> Self:
         """`nudged` is the source's result for inputs that differ by a rounding."""
         sizes = np.minimum(magnitudes(value), 1e300)
         counts = {axis: np.count_nonzero(sizes, others).astype(np.int32) for axis, others in _axes(sizes).items()}
         noise = None
         if nudged is not None and nudged.shape == value.shape:
             noise = Profile.of(np.minimum(magnitudes(distances(value, nudged)), sizes.max(initial=0)))
-        return cls(real, value.shape, Profile.of(sizes), counts, noise)
+        return cls(real, value.shape, Profile.of(sizes), counts, noise, edge)
 
 
 def scales_of(measured: Sequence[Measured], precision: Precision) -> list[Array]:
     """For each probe, an array that broadcasts to the output. Nothing of the real probes goes into the others'."""
+    every, measured = measured, [item for item in measured if not item.edge]
     real, made_up = ([item for item in measured if item.real == wanted] for wanted in (True, False))
     usual = float(np.median([item.values.top for item in made_up] or [0]))
     columns, least = _small_columns(made_up), _least(made_up, precision)
@@ -71,7 +74,12 @@ def scales_of(measured: Sequence[Measured], precision: Precision) -> list[Array]
     for_real = (
         _scale(item, nudged, top, real_least, real_columns, precision, _MOST_GROWTH_ON_REAL_INPUTS) for item in real
     )
-    return [next(for_real if item.real else for_made_up) for item in measured]
+    at_edges = (
+        _EDGE_MARGIN * _scale(item, [item], max(item.values.top, usual), least, {}, precision, np.inf)
+        for item in every
+        if item.edge
+    )
+    return [next(at_edges if item.edge else for_real if item.real else for_made_up) for item in every]
 
 
 def _axes(value: Array) -> dict[int, tuple[int, ...]]:

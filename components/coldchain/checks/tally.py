@@ -34,12 +34,14 @@ class Tally:
     _range: tuple[Array, Array] | None = None
     _finest: Array | float = np.inf
     _sharp: bool = False
+    _answered: bool = False
 
     def fail(self, number: int, probe: Probe, fault: str = "") -> None:
         self._fault = self._fault or fault
         self._failed = min(self._failed or (probe.size, number), (probe.size, number))
 
     def add(self, number: int, probe: Probe, expected: Array, found: Array) -> None:
+        self._answered |= probe.origin != "edge"
         self.tolerance = float(probe.tolerances.get(self.name, self.tolerance))
         scale = probe.scales.get(self.name, np.asarray((largest(expected) if is_float(expected) else 0) or 1.0))
         reach = probe.ties.get(self.name, np.zeros(()))
@@ -56,7 +58,8 @@ class Tally:
                 tied = tied & (np.abs(widened(expected) - widened(found)) <= reach)
             self._compare(number, probe, expected, found, scale, tied)
 
-    def result(self) -> OutputCheck:
+    def result(self, *, declined: bool = False) -> OutputCheck:
+        """`declined` says that the variant did not answer every probe."""
         verdict: Verdict = "fail"
         if self._failed:
             reason = self._fault or (
@@ -64,7 +67,7 @@ class Tally:
                 f"and {self.tolerance:g} is allowed"
             )
         else:
-            reason = self.doubt or self._why_blind()
+            reason = self.doubt or self._why_blind(declined)
             verdict = "inconclusive" if reason else "pass"
         across, *norms = self._products
         return OutputCheck(
@@ -78,6 +81,11 @@ class Tally:
             ties=self.ties,
             failed_probe=self._failed[1] if self._failed else None,
         )
+
+    def is_constant(self) -> bool:
+        """Whether the source gives the same output on every probe."""
+        same = self._range is not None and not np.any(self._range[1] - self._range[0] > self._finest)
+        return same and not self.doubt
 
     def _compare(self, number: int, probe: Probe, expected: Array, found: Array, scale: Array, tied: Array) -> None:
         apart = distances(expected, found)
@@ -95,7 +103,7 @@ class Tally:
         if is_float(expected):
             counted = np.isfinite(apart) & np.isfinite(widened(expected)) & ~(wrong & tied)
             self._measure(expected, found, np.where(counted, apart, 0), counted, scale)
-        if not tied.all():
+        if not tied.all() and probe.origin != "edge":  # an edge can show a fault, but not that there is none
             self._sharp |= not is_float(expected) or bool(scale.max() <= _BLUNT * largest(expected))
             self._note_range(expected, scale)
 
@@ -129,11 +137,13 @@ class Tally:
         )
         self._range = low, -high
 
-    def _why_blind(self) -> str:
+    def _why_blind(self, declined: bool) -> str:
         """Why this check could not have failed, if so."""
+        if declined and not self._answered:
+            return "the variant declines every ordinary probe. Pass real inputs that it answers with --samples"
         if self._range is None:
             why = "its scores tie" if self.tied else "the source gives an empty output"
-        elif not np.any(self._range[1] - self._range[0] > self._finest):
+        elif self.is_constant():
             why = "the source gives the same output"
         elif not self._sharp:
             why = "rounding alone moves the source's output too much"

@@ -4,8 +4,9 @@ A copy of the unoptimized graph gets noise of the size of the tolerance just bef
 floats, and its last part is run again and again. Whatever then changes is tied.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,20 @@ from coldchain.arrays import Arrays, as_array
 from coldchain.checks import detections
 from coldchain.checks.detections import DETECTION, SPARE, SWAMPED
 from coldchain.checks.differences import beyond
+from coldchain.checks.selections import tied_rows
 from coldchain.checks.sessions import session_of
 from coldchain.graph.calls import splice
 from coldchain.graph.fragments import trace_fragment
 from coldchain.graph.model import Body, Graph
-from coldchain.graph.node import Node
+from coldchain.graph.node import Node, Tensor
 
 RUNS = 16
 _JUMP = 50  # a float that moves by fewer tolerances than this is only following the noise
-_RANKING = ("ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "CombinedNonMaxSuppression")
+_BOX_NOISE = 1 / 16  # of the tolerance: an overlap moves many times as much as a corner does
+_LARGEST_IMAGE = 1000.0  # one wild box must not set the noise of all
+_SUPPRESSING = ("NonMaxSuppression", "CombinedNonMaxSuppression")
+_SELECTING = ("TopK", *_SUPPRESSING)
+_RANKING = ("ArgMax", "ArgMin", *_SELECTING)
 _ROUNDING = ("Round", "Rint", "Floor", "Ceil")
 _THRESHOLDS = ("Greater", "GreaterEqual", "Less", "LessEqual", "Cast", *_ROUNDING)
 _AFTER_ROUNDING = ("Identity", "Minimum", "Maximum", "ClipByValue", *_ROUNDING)
@@ -34,10 +40,13 @@ FindTies = Callable[[Arrays, Arrays], Arrays]
 
 
 @contextmanager
-def tie_finder(graph: Graph, tolerance: float) -> Iterator[FindTies]:
-    """Nothing is loaded unless the graph has integer, flag or text outputs, or detections."""
-    graph, contract = graph.copy(), graph.contract
-    starts = _shake(graph, tolerance)
+def tie_finder(plain: Graph, tolerance: float, exact: Collection[str] = ()) -> Iterator[FindTies]:
+    """Nothing is loaded unless the graph selects, or has integer, flag or text outputs.
+
+    `exact` names nodes of the main body whose operands no runtime rounds, so that no tie is excused there.
+    """
+    graph, contract = plain.copy(), plain.contract
+    starts = _shake(graph, tolerance, exact)
     if not starts:
         yield lambda inputs, outputs: {}
         return
@@ -49,27 +58,39 @@ def tie_finder(graph: Graph, tolerance: float) -> Iterator[FindTies]:
     edge = sorted(str(tensor) for tensor in read if body.dtype(tensor).is_floating)
     pairs = zip(contract.outputs.items(), body.outputs, strict=True)
     fetches = {name: spec.tensor for (name, spec), node in pairs if node in tail}
+    selectors = _running(graph, _SELECTING)
+    chosen = body.descendants(node.name for node in selectors)
+    selected = [name for name, spec in contract.outputs.items() if Tensor.parse(spec.tensor).node in chosen & tail]
+    greedy = bool(_running(graph, _SUPPRESSING))
+    flat = any(node.op.startswith("NonMaxSuppression") for node in selectors)
 
-    with closing(session_of(graph)) as session:
+    with ExitStack() as stack:
+        session = stack.enter_context(closing(session_of(graph)))
+        # Noise gives an area to every box, so what a box of none does shows only against a run without.
+        sessions = [stack.enter_context(closing(session_of(plain)))] if greedy else []
+        sessions += [session] * RUNS
 
         def find(inputs: Arrays, outputs: Arrays) -> Arrays:
             feed = {spec.tensor: inputs[name] for name, spec in contract.inputs.items()}
             try:
                 feed |= dict(zip(edge, session.run(edge, feed), strict=True))
-                runs = [session.run(fetches, feed) for _ in range(RUNS)]
+                runs = [item.run(fetches, feed) for item in sessions]
             except tf.errors.OpError:  # then nothing is excused
                 return {}
-            return _ties(outputs, [outputs | {name: as_array(run[name]) for name in run} for run in runs], tolerance)
+            runs = [outputs | {name: as_array(run[name]) for name in run} for run in runs]
+            rows = {name: outputs[name] for name in selected}
+            ties = tied_rows(rows, runs, tolerance, greedy=greedy, flat=flat) if rows else {}
+            return ties | _ties(outputs, runs, tolerance, selected)
 
         yield find
 
 
-def _ties(outputs: Arrays, runs: list[Arrays], tolerance: float) -> Arrays:
+def _ties(outputs: Arrays, runs: list[Arrays], tolerance: float, selected: Collection[str]) -> Arrays:
     as_set = DETECTION if detections.are_detections(outputs) else ()
     ties = _tied_detections(outputs, runs, tolerance) if as_set else {}
     for name, expected in outputs.items():
         alike = [run[name] for run in runs if run[name].shape == expected.shape and run[name] is not expected]
-        if alike and name not in as_set:
+        if alike and name not in (*as_set, *selected):
             # Only what the noise changes is tied. What merely differs from the source is wrong.
             tied = np.any([beyond(alike[0], value, _JUMP * tolerance) for value in alike], 0)
             # A large count that is one off at a rounding may not be just anything.
@@ -92,10 +113,10 @@ def _tied_detections(outputs: Arrays, runs: list[Arrays], tolerance: float) -> A
     return {SPARE: spare} if len(spare) else {}
 
 
-def _shake(graph: Graph, tolerance: float) -> list[str]:
+def _shake(graph: Graph, tolerance: float, exact: Collection[str]) -> list[str]:
     """Add the noise. Returns the nodes of the main body where it begins."""
     main = graph.main
-    detects = graph.contract.outputs.keys() >= set(DETECTION)
+    detects = graph.contract.outputs.keys() >= set(DETECTION) or bool(_running(graph, _SELECTING))
     discrete = [name for name in main.outputs if not main.nodes[name].attr("T").is_floating]
     if not discrete and not detects:
         return []
@@ -105,10 +126,15 @@ def _shake(graph: Graph, tolerance: float) -> list[str]:
     for scope, body in {"": main, **graph.functions}.items():
         for node in body:
             ranks = node.op.startswith(_RANKING)
-            if ranks or (body is main and node.name in leading and node.op in _THRESHOLDS):
-                index = 1 if "Suppression" in node.op else 0
+            if not (ranks or (body is main and node.name in leading and node.op in _THRESHOLDS)):
+                continue
+            suppresses = node.op.startswith(_SUPPRESSING)
+            first = int(body is main and node.name in exact)
+            for index in range(first, 2 if suppresses else 1):
                 if body.dtype(node.inputs[index]).is_floating and body.constant(node.inputs[index]) is None:
-                    noisy = _add_noise(body, node, index, tolerance, ranks=ranks)
+                    _spare_values(body, node)
+                    shaken = _shaken_boxes if suppresses and not index else _shaken_scores
+                    noisy = _add_noise(body, node, index, partial(shaken, node.op, tolerance, len(body.nodes)))
                     starts += [item.name for item in main if scope in _called(graph, item)] if scope else noisy
     for node in graph.nodes():
         node.op = node.op.removeprefix("Stateless") if node.functions() else node.op
@@ -123,26 +149,59 @@ def _discrete_inputs(body: Body, node: Node) -> list[str]:
     ]
 
 
+def _running(graph: Graph, ops: tuple[str, ...]) -> list[Node]:
+    """The nodes of the main body that are such an op, or that call one."""
+
+    def runs(node: Node) -> bool:
+        return node.op.startswith(ops) or any(runs(item) for name in node.functions() for item in graph.functions[name])
+
+    return list(filter(runs, graph.main))
+
+
 def _called(graph: Graph, node: Node) -> set[str]:
     inner = (item for name in node.functions() for item in graph.functions[name])
     return set(node.functions()).union(*(_called(graph, item) for item in inner))
 
 
-def _add_noise(body: Body, node: Node, index: int, tolerance: float, *, ranks: bool) -> list[str]:
-    scores, seed = node.inputs[index], len(body.nodes)
+def _spare_values(body: Body, node: Node) -> None:
+    """Only the indices of a top-k are to feel the noise. What follows its values might magnify it."""
+    if node.op.startswith("TopK"):
+        spared = body.add(node.op, f"{node.name}/values", node.inputs)
+        spared.attrs = dict(node.attrs)
+        body.redirect({node.output: spared.output})
 
-    def shaken(values: Any) -> list[Any]:
-        finite = tf.where(tf.math.is_finite(values), values, tf.zeros_like(values))
-        size = tf.maximum(tf.abs(finite), tf.abs(tf.reduce_max(finite)))
-        draw = tf.raw_ops.RandomUniform(shape=tf.shape(values), dtype=values.dtype, seed=1, seed2=seed)
-        moved = values + (draw - 0.5) * tolerance * size
-        # Whole numbers that are compared or cast are ids and counts, which no runtime rounds.
-        whole = values == tf.floor(values)
-        whole = whole if node.op.startswith(("Greater", "Less")) else tf.reduce_all(whole)
-        return [moved if ranks else tf.where(whole, values, moved)]
 
-    before = set(body.nodes)
-    call = body.add("NoOp", f"{node.name}/tie", [scores])
-    fragment = trace_fragment(shaken, [tf.TensorSpec(None, body.dtype(scores))])
-    node.inputs[index] = splice(body, call, fragment, [scores])[call.output]
+def _add_noise(body: Body, node: Node, index: int, shaken: Callable[[Any], list[Any]]) -> list[str]:
+    tensor, before = node.inputs[index], set(body.nodes)
+    call = body.add("NoOp", f"{node.name}/tie", [tensor])
+    fragment = trace_fragment(shaken, [tf.TensorSpec(None, body.dtype(tensor))])
+    node.inputs[index] = splice(body, call, fragment, [tensor])[call.output]
     return [name for name in body.nodes if name not in before]
+
+
+def _shaken_scores(op: str, tolerance: float, seed: int, values: Any) -> list[Any]:
+    finite = _finite(values)
+    size = tf.maximum(tf.abs(finite), tf.abs(tf.reduce_max(finite)))
+    moved = values + _draw(tf.shape(values), values.dtype, 1, seed) * tolerance * size
+    # Whole numbers that are compared or cast are ids and counts, which no runtime rounds.
+    whole = values == tf.floor(values)
+    whole = whole if op.startswith(("Greater", "Less")) else tf.reduce_all(whole)
+    return [moved if op.startswith(_RANKING) else tf.where(whole, values, moved)]
+
+
+def _shaken_boxes(op: str, tolerance: float, seed: int, boxes: Any) -> list[Any]:
+    """In half the runs all boxes move alike, so that equal ones of no area come to cover each other."""
+    own = tf.reduce_max(tf.abs(_finite(boxes)), -1, keepdims=True)
+    size = tf.maximum(own, tf.minimum(tf.reduce_max(own), tf.cast(_LARGEST_IMAGE, boxes.dtype)))
+    shapes: tuple[Any, ...] = ([], tf.shape(boxes)[-1:], tf.shape(boxes))
+    coin, alike, apart = (_draw(shape, boxes.dtype, number, seed) for number, shape in enumerate(shapes, 1))
+    return [boxes + tf.where(coin > 0, alike, apart) * tolerance * _BOX_NOISE * size]
+
+
+def _finite(values: Any) -> Any:
+    return tf.where(tf.math.is_finite(values), values, tf.zeros_like(values))
+
+
+def _draw(shape: Any, dtype: Any, *seeds: int) -> Any:
+    shape = tf.convert_to_tensor(shape, tf.int32)
+    return tf.raw_ops.RandomUniform(shape=shape, dtype=dtype, seed=seeds[0], seed2=seeds[1]) - 0.5

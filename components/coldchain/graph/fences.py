@@ -26,12 +26,13 @@ def add_fences(body: Body, tensors: Iterable[Tensor]) -> bool:
 
 
 def fence_every_op(graph: Graph) -> None:
-    """The last resort: TensorFlow then runs each op that computes floats as it is written."""
+    """The last resort: TensorFlow then runs each op that computes floats or flags as it is written."""
     for body in graph.bodies():
         computing = [node for node in body if node.inputs and node.op not in {*RELAY_OPS, FENCE}]
         read = {tensor for node in body for tensor in node.inputs}
         outputs = (Tensor(node.name, port) for node in computing for port in range(len(node.outputs())))
-        add_fences(body, [tensor for tensor in outputs if tensor in read and body.dtype(tensor).is_floating])
+        types = {tensor: body.dtype(tensor) for tensor in outputs if tensor in read}
+        add_fences(body, [tensor for tensor, dtype in types.items() if dtype.is_floating or dtype.is_bool])
 
 
 def remove_fences(graph: Graph) -> None:

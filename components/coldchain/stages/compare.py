@@ -85,7 +85,11 @@ def compare(work: Work, path: Path, told: Mapping[str, str], machine: Machine) -
     lower = {name for name, variant in variants.items() if variant.precision != "float32"}
     verdict = worst(check.verdict for name, check in results.items() if name not in lower or check.verdict == "fail")
     return Checks(
-        verdict=verdict, probes=plain.recorded.probes, dropped_probes=plain.recorded.dropped, variants=results
+        verdict=verdict,
+        probes=plain.recorded.probes,
+        dropped_probes=plain.recorded.dropped,
+        untaken_branches=plain.recorded.untaken,
+        variants=results,
     )
 
 

@@ -63,6 +63,7 @@ def freeze(work: Work, machine: Machine) -> None:
         verdict=worst(check.verdict for check in (built.check, built.before_graft) if check),
         probes=recorded.probes,
         dropped_probes=recorded.dropped,
+        untaken_branches=recorded.untaken,
         variants={"graphdef": built.check},
         before_graft=built.before_graft,
     ).write(work.bundle)

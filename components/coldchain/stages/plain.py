@@ -104,6 +104,7 @@ def _with_source_open(
             feeds = (
                 (item.origin, grafted.source_inputs(item.inputs))
                 for item in read_probes(reference, model.graph.contract)
+                if item.origin != "edge"
             )
             answered = (Probe(origin, feed, frozen.reference(feed)) for origin, feed in feeds)
             known = {*frozen.graph.contract.outputs, EVERY_OUTPUT}

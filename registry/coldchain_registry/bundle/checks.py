@@ -29,6 +29,8 @@ class OutputCheck(Record):
 class VariantCheck(Record):
     verdict: Verdict
     outputs: dict[str, OutputCheck]
+    declined_probes: int = 0
+    """Made-up probes that it did not answer: those outside its domain, and edge probes on which its runtime raised."""
     files: FileDigests = {}
     """The bytes that were loaded and judged."""
     diagnosis: list[str] = []
@@ -43,6 +45,8 @@ class Checks(Document):
     """How many probes of each origin were run. A probe is one call, which may hold a batch."""
     dropped_probes: int = 0
     """Made-up probes that the source rejected in every form."""
+    untaken_branches: list[str] = []
+    """The branches that no probe took and the loops that none entered. The check says nothing of what is in them."""
     variants: dict[str, VariantCheck]
     before_graft: VariantCheck | None = None
     """For a grafted model, how the frozen graph alone compared with the source."""

@@ -19,9 +19,10 @@ _MOVE_FIRST = frozenset(
     GatherV2 GatherNd Unique SplitV TensorListFromTensor TensorListGetItem TensorArrayReadV3""".split()  # noqa: SIM905
 )
 _MOVE_ANY = frozenset({"ConcatV2", "Pack", "Select", "SelectV2", "Split", "SparseFillEmptyRows", "SparseToDense"})
+MOVING = _MOVE_FIRST | _MOVE_ANY
 _KEEP_SHAPE = frozenset({"Cast", "Mul", "Sub", "Add", "AddV2", "RealDiv", "StopGradient", "EnsureShape"})
 _KERNEL_AXES = {"MatMul": 2, "BatchMatMulV2": 2, "Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}
-_SIZE_ARGUMENTS = {"Fill": 0, "Range": 1, "Tile": 1, "BroadcastTo": 1, "Pad": 1, "PadV2": 1, "RandomUniform": 0}
+SIZE_ARGUMENTS = {"Fill": 0, "Range": 1, "Tile": 1, "BroadcastTo": 1, "Pad": 1, "PadV2": 1, "RandomUniform": 0}
 _LEAST_PENALTY = 1000  # what a mask takes off the scores of the places that it hides
 _SETTING = re.compile(r"(?i)keep|dropout|(?<![a-z])rate|phase|is_training|thresh")
 _EXAMPLE_OPS = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
@@ -87,8 +88,8 @@ class Hints:
         shape = self._flow.node(start).attr("shape")
         small = hint.rows is None and (len(shape or ()) < 2 or math.prod(size or 9 for size in shape) <= 8)
         hint.sets_size = small and any(
-            index == (1 if node.op.startswith("Resize") else _SIZE_ARGUMENTS.get(node.op))
-            for _, node, index in self._reads(start, _computed_from)
+            index == (1 if node.op.startswith("Resize") else SIZE_ARGUMENTS.get(node.op))
+            for _, node, index in self.reads(start, _computed_from)
         )
         return hint
 
@@ -96,14 +97,14 @@ class Hints:
         """A mask is turned into a penalty by `(1 - mask) * -10000`, `(mask - 1) * 1e9` or `mask * -1e9`."""
 
         def ports(place: Place, node: Node, index: int) -> list[int]:
-            return [0] if node.op in ("Sub", "Mul") else self._moved_to(place, node, index)
+            return [0] if node.op in ("Sub", "Mul") else self.moved_to(place, node, index)
 
         def number(scope: str, tensor: Tensor) -> float:
-            value = self._constant(scope, tensor)
+            value = self.constant(scope, tensor)
             return float(value.item()) if value is not None and value.size == 1 and is_float(value) else 0
 
         flipped = False
-        for scope, node, index in self._reads(start, ports):
+        for scope, node, index in self.reads(start, ports):
             other = number(scope, node.inputs[1 - index]) if node.op in ("Sub", "Mul") else 0
             flipped |= node.op == "Sub" and other == 1
             if node.op == "Mul" and (abs(other) if flipped else -other) >= _LEAST_PENALTY:
@@ -112,7 +113,7 @@ class Hints:
 
     def _at(self, start: Place) -> Hint:
         hint = Hint()
-        for scope, node, index in self._reads(start, self._moved_to):
+        for scope, node, index in self.reads(start, self.moved_to):
             hint.readers.setdefault(node.op, node)
             if rows := self._rows(scope, node, index):
                 hint.rows = min(hint.rows or rows, rows)
@@ -123,12 +124,12 @@ class Hints:
                 hint.rank = int(node.op != "ParseSingleExample")
         if any(node.op.startswith("Decode") for node, _ in self._readers[start]):
             hint.rank = 0
-        for scope, node, index in self._reads(start, lambda _, node, index: [0] * (node.op in _KEEP_SHAPE)):
+        for scope, node, index in self.reads(start, lambda _, node, index: [0] * (node.op in _KEEP_SHAPE)):
             if hint.width is None and (found := self._shape_read(scope, node, index)):
                 hint.rank, hint.width = found
         return hint
 
-    def _reads(self, start: Place, ports: Callable[[Place, Node, int], list[int]]) -> Iterator[tuple[str, Node, int]]:
+    def reads(self, start: Place, ports: Callable[[Place, Node, int], list[int]]) -> Iterator[tuple[str, Node, int]]:
         """Each read of `start`, and of those results of a reader that `ports` names, and so on."""
         seen, pending = {start}, [start]
         while pending:
@@ -140,7 +141,7 @@ class Hints:
             pending += [item for item in dict.fromkeys(following) if item not in seen]
             seen.update(following)
 
-    def _moved_to(self, place: Place, node: Node, index: int) -> list[int]:
+    def moved_to(self, place: Place, node: Node, index: int) -> list[int]:
         dtype = self._flow.bodies[place.scope].dtype(place.tensor)
         if node.op == "Cast" or (node.op.startswith("TensorList") and node.op in _MOVE_FIRST and index == 0):
             return [0]
@@ -150,36 +151,36 @@ class Hints:
             return ports[:1] if node.op == "Unique" else ports
         return []
 
-    def _constant(self, scope: str, tensor: Tensor) -> Array | None:
+    def constant(self, scope: str, tensor: Tensor) -> Array | None:
         origins = self._flow.origins(Place(scope, tensor))
         if len(origins) != 1:
             return None
         node = self._flow.node(origin := origins.pop())
-        return self._constant(origin.scope, node.inputs[0]) if node.op == "Cast" else node.value
+        return self.constant(origin.scope, node.inputs[0]) if node.op == "Cast" else node.value
 
     def _table(self, scope: str, tensor: Tensor) -> Array | None:
         node = self._flow.bodies[scope].nodes[tensor.node]
-        return self._constant(scope, node.inputs[0] if node.op == "GatherV2" else tensor)
+        return self.constant(scope, node.inputs[0] if node.op == "GatherV2" else tensor)
 
     def _rows(self, scope: str, node: Node, index: int) -> int | None:
         if node.op == "OneHot" and index == 0:
-            depth = self._constant(scope, node.inputs[1])
+            depth = self.constant(scope, node.inputs[1])
             return None if depth is None else int(depth)
         if index == 1 and node.op.startswith(("Gather", "SparseSegment")) and node.op != "GatherNd":
-            table = self._constant(scope, node.inputs[0])
-            axis = self._constant(scope, node.inputs[2]) if node.op == "GatherV2" else np.asarray(0)
+            table = self.constant(scope, node.inputs[0])
+            axis = self.constant(scope, node.inputs[2]) if node.op == "GatherV2" else np.asarray(0)
             return None if table is None or axis is None else int(table.shape[int(axis)])
         return None
 
     def _shape_read(self, scope: str, node: Node, index: int) -> tuple[int, int] | None:
         """The rank and the last size that a product, a convolution or a reshape asks of its input."""
         if node.op == "SparseTensorDenseMatMul" and index == 2:
-            kernel = self._constant(scope, node.inputs[3])
+            kernel = self.constant(scope, node.inputs[3])
             return None if kernel is None else (2, kernel.shape[int(node.attr("adjoint_b"))])
         if (
             index
             or node.op not in (*_KERNEL_AXES, "Reshape")
-            or (other := self._constant(scope, node.inputs[1])) is None
+            or (other := self.constant(scope, node.inputs[1])) is None
         ):
             return None
         if node.op == "Reshape":
@@ -193,7 +194,7 @@ class Hints:
             keys = [*node.attr("sparse_keys"), *node.attr("dense_keys")]
         else:
             listed = node.inputs[2 : 5 if node.op == "ParseExampleV2" else 2 + sparse + len(shapes)]
-            constants = [self._constant(scope, tensor) for tensor in listed]
+            constants = [self.constant(scope, tensor) for tensor in listed]
             if any(value is None for value in constants):
                 return {}
             keys = [key.decode(errors="replace") for value in constants for key in np.ravel(np.asarray(value))]
