@@ -39,7 +39,9 @@ def run(shop):
 
 
 def exported(shop, source, run_id=None):
-    return coldchain.export(f"models:/m/{shop.client.create_model_version('m', source, run_id).version}")
+    model_id = next((part for part in source.split("/") if part.startswith("m-")), None)
+    version = shop.client.create_model_version("m", source, run_id, model_id=model_id)
+    return coldchain.export(f"models:/m/{version.version}")
 
 
 def signed(export):

@@ -12,6 +12,7 @@ import coldchain
 from coldchain.services import Services
 from coldchain_registry.exports import read_record
 from tests.custody.shop import Shop, build, configure, findings
+from tests.custody.test_workers import ROOM, little_room
 
 pytestmark = pytest.mark.integration
 
@@ -54,3 +55,9 @@ def test_it_is_counted_gated_audited_and_repaired_like_any_other(shop):
     assert coldchain.reconcile().repairs == ["Removed models:/m-frozen@production, which no entry set"]
     shop.store.delete(f"exports/{export.key}")  # now only MLflow knows of it
     assert [finding.split(":")[0] for finding in findings()] == ["version"]
+
+
+def test_a_download_that_finds_no_room_is_no_outage(shop):
+    source = shop.source(padding=" " * ROOM)
+    with little_room(), pytest.raises(coldchain.Unavailable, match="Cannot write to the temporary folder"):
+        coldchain.export(source)
