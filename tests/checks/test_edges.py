@@ -1,4 +1,4 @@
-"""Edge probes find differences that random ones miss, the check says what it never reached, and a variant may decline."""
+"""Edge probes find what random ones miss, the check says what it never reached, and a variant may decline."""
 
 from pathlib import Path
 
@@ -43,7 +43,7 @@ def last_argmax(x):
 
 DIFFERING = {
     "threshold": (ROWS, lambda x: x > 0.3, lambda x: x >= 0.3),
-    "threshold of one column": (ROWS, lambda x: tf.where(x[:, 2:] > 0.3, x, -x), lambda x: tf.where(x[:, 2:] >= 0.3, x, -x)),
+    "one column": (ROWS, lambda x: tf.where(x[:, 2:] > 0.3, x, -x), lambda x: tf.where(x[:, 2:] >= 0.3, x, -x)),
     "threshold of a scalar": ([], lambda x: x > 0.3, lambda x: x >= 0.3),
     "integer threshold": (IDS, lambda x: x * tf.cast(x < 5000, "int32"), lambda x: x * tf.cast(x <= 5000, "int32")),
     "bucket boundary": (ROWS, buckets, lambda x: count(~(x[..., None] <= BOUNDS))),
@@ -51,7 +51,7 @@ DIFFERING = {
     "comparison with NaN": (ROWS, lambda x: x >= 0, lambda x: tf.where(x < 0, False, True)),
     "infinity": (ROWS, lambda x: tf.where(tf.math.is_finite(x), x, 7), lambda x: tf.where(tf.math.is_nan(x), 7.0, x)),
     "halves": (ROWS, tf.round, lambda x: tf.floor(x + 0.5)),
-    "quotient": (ROWS, lambda x: x // 0.1, lambda x: tf.cast(tf.cast(x, "float64") // float(np.float32(0.1)), "float32")),
+    "quotient": (ROWS, lambda x: x // 0.1, lambda x: tf.cast(tf.cast(x, "double") // float(np.float32(0.1)), "float")),
     "tie": (ROWS, lambda x: tf.argmax(x, 1), last_argmax),
     "large integer": (IDS, lambda x: x * 1009 % 1000, lambda x: tf.cast(tf.cast(x * 1009, "float32") % 1000, "int32")),
     "short sequence": ([None, None], lambda x: x[:, -3::-1], lambda x: x[:, tf.maximum(tf.shape(x)[1] - 3, 0) :: -1]),

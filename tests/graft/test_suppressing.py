@@ -1,4 +1,4 @@
-"""Any ordinary detection graft passes in every target, though saturated probes tie its scores, and a wrong one fails."""
+"""An ordinary detection graft passes in every target, though saturated probes tie its scores. A wrong one fails."""
 
 from pathlib import Path
 
