@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import tensorflow as tf
 
@@ -164,6 +165,12 @@ def test_the_reference_is_not_rewritten_either(kind):
     assert_computes({"x": x}, {"y": mistaken_twice(tf.constant(x))["y"].numpy()})
     assert not bundle.manifest.warnings and "remapping" not in tf.config.optimizer.get_experimental_options()
     assert FENCE in ops_in("bundle") and FENCE not in read_frozen(Path("bundle")).op_counts()
+
+
+@pytest.mark.slow
+def test_a_fenced_layer_norm_is_still_one_op_in_onnx():
+    frozen(mistaken_twice, {"targets": ["onnx"]}, x=[None, 8])
+    assert "LayerNormalization" in [node.op_type for node in onnx.load("bundle/onnx/model.onnx").graph.node]
 
 
 def test_a_rewrite_that_no_rule_knows_is_named_and_kept_off(monkeypatch):

@@ -38,6 +38,8 @@ def freeze_source(source: Source, *, explicit_state: bool = False) -> Frozen:
     for node in graph.nodes():
         if node.op == "PlaceholderWithDefault":
             node.become("Identity", node.inputs, T=node.attr("dtype"))
+        elif node.op in ("StopGradient", "PreventGradient"):
+            node.become("Identity", node.inputs, T=node.attr("T"))
     inline_assets(graph)
     # A flag kept in a variable can decide that a branch is dead, and with it the only write to another variable.
     changed = True

@@ -38,7 +38,8 @@ def sized_feeds(graph: Graph, specs: Mapping[str, TensorSpec], base: Arrays) -> 
     lengths = sorted(axis for axis in free - {0} if axis < 3) or [0]
     bounds = sorted({size for pair in indexing for size in _slice_bounds(*pair)} - {0, 1, 2})
     rounded = sorted({size for pair in indexing for size in _rounded_by_resize(*pair)})
-    choices = [dict.fromkeys(lengths, size) for size in (1, 2, *bounds[:_MOST_OF_A_KIND])]
+    # Synthetic probes have small batches already.
+    choices = [dict.fromkeys(lengths, size) for size in (1, 2, *bounds[:_MOST_OF_A_KIND]) if lengths != [0]]
     for size in _a_few(rounded):
         choices += [{0: 1, axis: size} for axis in lengths if axis] if free - {0} else []
     if not any(part in op for op in graph.op_counts() for part in _NEVER_EMPTY):
