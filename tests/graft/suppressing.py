@@ -3,15 +3,15 @@
 import tensorflow as tf
 
 
-def decoded(heads):
+def decoded(heads, grow=None):
     rows = tf.concat([tf.reshape(heads[name], [tf.shape(heads[name])[0], -1, 8]) for name in ("fine", "coarse")], 1)
     values = tf.sigmoid(rows * [1, 1, 10, 10, 1, 1, 1, 1])
-    centres, sizes = values[..., :2], values[..., 2:4] / 2
+    centres, sizes = values[..., :2], tf.exp(rows[..., 2:4] * grow) / 5 if grow else values[..., 2:4] / 2
     return tf.concat([centres - sizes / 2, centres + sizes / 2], -1) * 416, values[..., 4:5] * values[..., 5:]
 
 
-def plain(heads, names=("boxes", "scores", "classes"), most=200, overlap=0.5, least=0.25, shift=0.0):
-    boxes, scores = (tensor[0] for tensor in decoded(heads))
+def plain(heads, names=("boxes", "scores", "classes"), most=200, overlap=0.5, least=0.25, shift=0.0, grow=None):
+    boxes, scores = (tensor[0] for tensor in decoded(heads, grow))
     best = tf.reduce_max(scores, -1)
     kept = tf.image.non_max_suppression(boxes, best, most, overlap, least)
     found = tf.gather(boxes, kept) + shift, tf.gather(best, kept), tf.gather(tf.argmax(scores, -1), kept)
@@ -20,6 +20,11 @@ def plain(heads, names=("boxes", "scores", "classes"), most=200, overlap=0.5, le
 
 def renamed(heads, **options):
     return plain(heads, ("detection_boxes", "confidence", "labels"), **options)
+
+
+def exponential(heads, **options):
+    """On a probe of large values, its boxes are infinite."""
+    return renamed(heads, grow=3.0, **options)
 
 
 def classless(heads, **options):

@@ -11,7 +11,7 @@ from tests.checks.graphs import compared
 from tests.graft import suppressing
 from tests.graft.detectors import save_detector
 
-GRAFTS = ("plain", "renamed", "classless", "packed", "padded", "combined", "best")
+GRAFTS = ("plain", "renamed", "exponential", "classless", "packed", "padded", "combined", "best")
 FAULTS = [{"shift": 1.0}, {"most": 9}, {"overlap": 0.55}, {"least": 0.3}]
 
 

@@ -48,9 +48,11 @@ def record(
     seen: list[_Seen] = []
 
     def examined() -> Iterator[Probe]:
-        for at_edges, probes in groupby(answered, lambda probe: probe.origin == "edge"):
-            kept, exact = (edges.values, edges.unrounded) if edges and at_edges else (np.zeros(0), set())
-            with tie_finder(frozen.graph, float(max(tolerances.values())), exact) as find_ties:
+        for origin, probes in groupby(answered, lambda probe: probe.origin):
+            kept, exact = (edges.values, edges.unrounded) if edges and origin == "edge" else (np.zeros(0), set())
+            with tie_finder(
+                frozen.graph, float(max(tolerances.values())), exact, made_up=origin not in REAL
+            ) as find_ties:
                 for probe in probes:
                     twice = probe.origin != "sample" or len(seen) < _SAMPLES_RUN_TWICE
                     nudged = {name: _nudged(value, rounding, kept) for name, value in probe.inputs.items() if twice}

@@ -27,6 +27,7 @@ RUNS = 16
 _JUMP = 50  # a float that moves by fewer tolerances than this is only following the noise
 _BOX_NOISE = 1 / 16  # of the tolerance: an overlap moves many times as much as a corner does
 _LARGEST_IMAGE = 1000.0  # one wild box must not set the noise of all
+_LARGEST_CORNER = 1e18  # beyond this, the sum of two areas may not fit in float32
 _SUPPRESSING = ("NonMaxSuppression", "CombinedNonMaxSuppression")
 _SELECTING = ("TopK", *_SUPPRESSING)
 _RANKING = ("ArgMax", "ArgMin", *_SELECTING)
@@ -40,13 +41,16 @@ FindTies = Callable[[Arrays, Arrays], Arrays]
 
 
 @contextmanager
-def tie_finder(plain: Graph, tolerance: float, exact: Collection[str] = ()) -> Iterator[FindTies]:
+def tie_finder(
+    plain: Graph, tolerance: float, exact: Collection[str] = (), *, made_up: bool = False
+) -> Iterator[FindTies]:
     """Nothing is loaded unless the graph selects, or has integer, flag or text outputs.
 
     `exact` names nodes of the main body whose operands no runtime rounds, so that no tie is excused there.
+    A `made_up` input may give boxes whose area overflows. It is open what those suppress, so that counts as a tie.
     """
     graph, contract = plain.copy(), plain.contract
-    starts = _shake(graph, tolerance, exact)
+    starts = _shake(graph, tolerance, exact, _LARGEST_CORNER if made_up else np.inf)
     if not starts:
         yield lambda inputs, outputs: {}
         return
@@ -113,7 +117,7 @@ def _tied_detections(outputs: Arrays, runs: list[Arrays], tolerance: float) -> A
     return {SPARE: spare} if len(spare) else {}
 
 
-def _shake(graph: Graph, tolerance: float, exact: Collection[str]) -> list[str]:
+def _shake(graph: Graph, tolerance: float, exact: Collection[str], largest_corner: float) -> list[str]:
     """Add the noise. Returns the nodes of the main body where it begins."""
     main = graph.main
     detects = graph.contract.outputs.keys() >= set(DETECTION) or bool(_running(graph, _SELECTING))
@@ -133,8 +137,9 @@ def _shake(graph: Graph, tolerance: float, exact: Collection[str]) -> list[str]:
             for index in range(first, 2 if suppresses else 1):
                 if body.dtype(node.inputs[index]).is_floating and body.constant(node.inputs[index]) is None:
                     _spare_values(body, node)
-                    shaken = _shaken_boxes if suppresses and not index else _shaken_scores
-                    noisy = _add_noise(body, node, index, partial(shaken, node.op, tolerance, len(body.nodes)))
+                    boxes = suppresses and not index
+                    shaken = partial(_shaken_boxes, largest_corner) if boxes else partial(_shaken_scores, node.op)
+                    noisy = _add_noise(body, node, index, partial(shaken, tolerance, len(body.nodes)))
                     starts += [item.name for item in main if scope in _called(graph, item)] if scope else noisy
     for node in graph.nodes():
         node.op = node.op.removeprefix("Stateless") if node.functions() else node.op
@@ -189,13 +194,15 @@ def _shaken_scores(op: str, tolerance: float, seed: int, values: Any) -> list[An
     return [moved if op.startswith(_RANKING) else tf.where(whole, values, moved)]
 
 
-def _shaken_boxes(op: str, tolerance: float, seed: int, boxes: Any) -> list[Any]:
+def _shaken_boxes(largest_corner: float, tolerance: float, seed: int, boxes: Any) -> list[Any]:
     """In half the runs all boxes move alike, so that equal ones of no area come to cover each other."""
     own = tf.reduce_max(tf.abs(_finite(boxes)), -1, keepdims=True)
     size = tf.maximum(own, tf.minimum(tf.reduce_max(own), tf.cast(_LARGEST_IMAGE, boxes.dtype)))
     shapes: tuple[Any, ...] = ([], tf.shape(boxes)[-1:], tf.shape(boxes))
     coin, alike, apart = (_draw(shape, boxes.dtype, number, seed) for number, shape in enumerate(shapes, 1))
-    return [boxes + tf.where(coin > 0, alike, apart) * tolerance * _BOX_NOISE * size]
+    moved = boxes + tf.where(coin > 0, alike, apart) * tolerance * _BOX_NOISE * size
+    overflows = tf.reduce_any(tf.abs(boxes) > largest_corner, -1, keepdims=True)
+    return [tf.where(overflows, tf.zeros_like(moved), moved)]
 
 
 def _finite(values: Any) -> Any:
