@@ -4,16 +4,29 @@ Coldchain checks and times the ONNX, LiteRT and OpenVINO variants through these 
 """
 
 import importlib
+import importlib.util
 import json
+import math
 import os
 import shutil
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+try:
+    from coldchain_registry.errors import OutsideDomain
+except ImportError:  # a server need not have Coldchain
+
+    class UsageError(ValueError):
+        """An input that this model does not answer."""
+
+    OutsideDomain = UsageError  # type: ignore[assignment, misc]
 
 Arrays = dict[str, Any]
 Contract = dict[str, Any]
@@ -49,7 +62,12 @@ def open_onnx(file: Path, contract: Contract, threads: int = 0) -> Runner:
     decoded = np.vectorize(lambda item: item.decode() if isinstance(item, bytes) else item, otypes=[object])
 
     def run(feed: Arrays) -> Arrays:
-        given = {name: decoded(value) if value.dtype == object else value for name, value in feed.items()}
+        try:
+            given = {name: decoded(value) if value.dtype == object else value for name, value in feed.items()}
+        except UnicodeDecodeError as error:
+            raise OutsideDomain(
+                f"The onnx variant takes only UTF-8 text, which {error.object[:40]!r} is not."
+            ) from error
         return dict(zip(outputs, session.run(outputs, given), strict=True))
 
     return _keeping_types(run, contract)
@@ -107,14 +125,30 @@ def import_openvino() -> Any:
 def open_openvino(file: Path, contract: Contract, threads: int = 0) -> Runner:
     # Left to itself, OpenVINO computes in bfloat16 on processors that have it.
     settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
-    model = import_openvino().Core().compile_model(str(file), "CPU", settings | {"ENABLE_CPU_PINNING": False})
-    request, lock = model.create_infer_request(), threading.Lock()
-    outputs = {name: model.output(name) for name in contract["outputs"]}
+    core, lock = import_openvino().Core(), threading.Lock()
+
+    def new_request() -> Any:
+        return core.compile_model(str(file), "CPU", settings | {"ENABLE_CPU_PINNING": False}).create_infer_request()
+
+    request, known_shapes = new_request(), None
 
     def run(feed: Arrays) -> Arrays:
+        nonlocal request, known_shapes
+        feed = {name: value.astype("S") if value.dtype == object else value for name, value in feed.items()}
         with lock:
-            results = request.infer(feed)
-        return {name: results[port] for name, port in outputs.items()}
+            try:
+                # On one thread, `infer` swallows an error about shapes and returns the outputs of the call before.
+                if (shapes := {name: value.shape for name, value in feed.items()}) == known_shapes:
+                    results = request.infer(feed)
+                else:
+                    request.start_async(feed)
+                    request.wait()
+                    results = request.results
+            except RuntimeError:
+                request, known_shapes = new_request(), None  # a model that has failed once goes on failing
+                raise
+            known_shapes = shapes
+        return {name: results[name] for name in contract["outputs"]}
 
     return _keeping_types(run, contract)
 
@@ -145,16 +179,96 @@ def _numpy_type(dtype: str) -> Any:
 RUNTIMES = {"graphdef": open_graphdef, "onnx": open_onnx, "litert": open_litert, "openvino": open_openvino}
 
 
+def with_domain_output(contract: Contract, domain: Mapping[str, Any] | None) -> Contract:
+    """What a variant's file takes and gives: the contract, and the output that reports on its domain if it has one."""
+    if not (domain and (name := domain["output"])):
+        return contract
+    return contract | {"outputs": contract["outputs"] | {name: {"tensor": f"{name}:0", "dtype": "int32", "shape": [1]}}}
+
+
+def within_domain(run: Runner, variant: Mapping[str, Any]) -> Runner:
+    """Decline each call that is outside the variant's domain, before it runs if the inputs alone tell."""
+    if not (domain := variant.get("domain")) or not (domain["inputs"] or domain["output"]):
+        return run
+
+    def declining(feed: Arrays) -> Arrays:
+        for name, limits in domain["inputs"].items():
+            if fault := _beyond(feed[name], limits):
+                raise OutsideDomain(f'The {variant["target"]} variant declines input "{name}", which {fault}.')
+        results = run(feed)
+        if domain["output"] and (number := results.pop(domain["output"])[0]):
+            condition = domain["conditions"][number - 1]
+            raise OutsideDomain(f"The {variant['target']} variant declines this input. It needs that {condition}.")
+        return results
+
+    return declining
+
+
+def _beyond(value: Any, limits: dict[str, Any]) -> str | None:
+    if not value.size:
+        return None if limits["takes_empty"] else "is empty"
+    if (limits["lowest"], limits["highest"], limits["takes_nan"]) == (None, None, True):
+        return None
+    low, high = float(value.min()), float(value.max())
+    if math.isnan(low):
+        return _beyond(value[~np.isnan(value)], limits | {"takes_empty": True}) if limits["takes_nan"] else "holds NaN"
+    if limits["lowest"] is not None and low < limits["lowest"]:
+        return f"holds {low:.16g}, and it takes nothing below {limits['lowest']:.16g}"
+    if limits["highest"] is not None and high > limits["highest"]:
+        return f"holds {high:.16g}, and it takes nothing above {limits['highest']:.16g}"
+    return None
+
+
+def declining_errors(run: Runner, target: str) -> Runner:
+    """A converted variant ran on every probe, so if its runtime fails on some input, that is outside its domain."""
+
+    def declining(feed: Arrays) -> Arrays:
+        try:
+            return run(feed)
+        except (OutsideDomain, MemoryError):
+            raise
+        except Exception as error:  # each runtime has exceptions of its own
+            reason = " ".join(str(error).split())
+            raise OutsideDomain(
+                f"The {target} variant declines this input, on which its runtime fails: {reason}"
+            ) from error
+
+    return run if target == "graphdef" else declining
+
+
+def first_that_answers(openers: Sequence[Callable[[], Runner]]) -> Runner:
+    """Call the first variant, and each later one if those before it decline. It is opened when first needed."""
+    runners, lock = [openers[0]()], threading.Lock()
+
+    def run(feed: Arrays) -> Arrays:
+        for number in range(len(openers) - 1):
+            with suppress(OutsideDomain):
+                return runners[number](feed)
+            with lock:
+                if len(runners) == number + 1:
+                    runners.append(openers[number + 1]())
+        return runners[-1](feed)
+
+    return run if openers[1:] else runners[0]
+
+
 class FrozenModel:
     def __init__(self, folder: Path, variant: str) -> None:
         self.contract = json.loads((folder / "signature.json").read_bytes())
         manifest = json.loads((folder / "manifest.json").read_bytes())
         variants = manifest["variants"]
-        variant = manifest["fastest"] if variant == "fastest" else variant
+        names = list(dict.fromkeys([manifest["fastest"], "graphdef"])) if variant == "fastest" else [variant]
         servable = [name for name in variants if variants[name]["target"] in RUNTIMES]
-        if variant not in servable:
+        if names[0] not in servable:
             raise ValueError(f"This model can serve the variants {servable}, not {variant!r}.")
-        self.run = RUNTIMES[variants[variant]["target"]](folder / variants[variant]["file"], self.contract)
+        if names[1:] and not importlib.util.find_spec("tensorflow"):
+            del names[1:]
+        self.run = first_that_answers([partial(self._open, folder, variants[name]) for name in names])
+
+    def _open(self, folder: Path, variant: Mapping[str, Any]) -> Runner:
+        in_file = with_domain_output(self.contract, variant.get("domain"))
+        run = RUNTIMES[variant["target"]](folder / variant["file"], in_file)
+        return declining_errors(within_domain(run, variant), variant["target"])
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Arrays:
         """Take named arrays, a DataFrame, or a lone input's array; return the named outputs."""

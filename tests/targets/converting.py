@@ -1,6 +1,7 @@
 """Taking a tiny graph to a target, and running the written file in that target's own runtime."""
 
 import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +16,8 @@ from coldchain.graph.model import Graph
 from coldchain.job import Machine
 from coldchain.passes.optimize import OPTIMIZATIONS, run_passes
 from coldchain.recipe import Recipe
-from coldchain.targets import find_target
-from coldchain_registry.bundle import Contract, TensorSpec
+from coldchain.targets import find_target, load_variant
+from coldchain_registry.bundle import Contract, TensorSpec, Variant
 from tests.saving import tf1_session, v1
 
 TARGETS = ("onnx", "litert", "openvino", "tfjs")
@@ -39,18 +40,26 @@ def case(build, *feeds, functional=True):
         outputs = {name: tf.convert_to_tensor(value) for name, value in named.items()}
         expected = [session.run(outputs, {inputs[name]: feed[name] for name in feed}) for feed in feeds]
         graph = from_graph_def(session.graph.as_graph_def())
-    cut(graph, Contract(inputs=_specs(inputs), outputs=_specs(outputs)), {})
+    cut(graph, Contract(inputs=specs_of(inputs), outputs=specs_of(outputs)), {})
     inline_calls(graph)
     run_passes(graph, OPTIMIZATIONS)
     return Case(graph, feeds, expected)
 
 
-def written(case, target, **recipe):
-    """The target's file, once it has given TensorFlow's outputs for every feed, and its notes."""
+@contextmanager
+def converted(case, target, threads=0, **recipe):
+    """The target's file, what its writer said of it, and its runner."""
     module = find_target(target)
     file = Path(tempfile.mkdtemp(dir=Path.cwd()), module.FILE_NAME)
-    notes = module.write(case.graph, file, Recipe(**recipe), Machine())
-    with module.load(file, case.graph.contract, Machine()) as run:
+    said = module.write(case.graph, file, Recipe(**recipe), Machine())
+    variant = Variant(target=target, file=file.name, size_bytes=0, domain=said.domain)
+    with load_variant(file.parent, variant, case.graph.contract, Machine(), threads) as run:
+        yield file, said, run
+
+
+def written(case, target, **recipe):
+    """The target's file, once it has given TensorFlow's outputs for every feed, and its notes."""
+    with converted(case, target, **recipe) as (file, (notes, _), run):
         for feed, expected in zip(case.feeds, case.expected, strict=True):
             found = run(feed)
             for name, value in expected.items():
@@ -67,12 +76,17 @@ def assert_same(found, expected, name=""):
         np.testing.assert_array_equal(found, expected, err_msg=name)
 
 
-def _placeholder(name, values):
+def placeholder_spec(values):
     shape = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*(x.shape for x in values), strict=True)]
-    return v1.placeholder(tf.as_dtype(values[0].dtype), shape, name=name)
+    return tf.TensorSpec(shape, tf.as_dtype(values[0].dtype))
 
 
-def _specs(tensors):
+def _placeholder(name, values):
+    spec = placeholder_spec(values)
+    return v1.placeholder(spec.dtype, spec.shape, name=name)
+
+
+def specs_of(tensors):
     return {
         name: TensorSpec(tensor=x.name, dtype=x.dtype.name, shape=None if x.shape.rank is None else tuple(x.shape))
         for name, x in tensors.items()

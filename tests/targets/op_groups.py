@@ -173,7 +173,8 @@ def suppression():
 def odd_ends():
     def build(x, unused):
         doubled = x * 2
-        return {"same": x, "b/twice": doubled, "a again": doubled, "fixed": tf.constant([1.0, 2.0])}
+        like_ops = {"floor": tf.floor(x), "sum": tf.reduce_sum(x, 1), "Sum": x + 1, "X": -x}
+        return {"same": x, "b/twice": doubled, "a again": doubled, "fixed": tf.constant([1.0, 2.0]), **like_ops}
 
     return case(build, *(feed | {"unused": np.int32([1])} for feed in batches(2)))
 

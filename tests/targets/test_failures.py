@@ -81,11 +81,18 @@ def test_a_wrong_file_fails_when_named_and_is_left_out_of_auto(monkeypatch, only
 
 
 def test_a_file_that_its_runtime_cannot_run_is_a_refusal(cli):
+    source = save_tf2(lambda x: {"y": tf.equal(x, "a")}, [tf.TensorSpec([None], tf.string)])
+    status, _, errors = cli("freeze", source, "-o", "bundle", "--target", "onnx")
+    assert (status, Path("bundle").exists()) == (3, False)
+    assert "a file was written, but it does not run on" in errors
+
+
+def test_a_variant_that_declines_a_sample_is_refused(cli):
     source = save_tf2(lambda x: {"y": x + 1}, [tf.TensorSpec([None], tf.int64)])
     np.savez("samples.npz", x=[1, 2**40])
     status, _, errors = cli("freeze", source, "-o", "bundle", "--target", "tfjs", "--samples", "samples.npz")
     assert (status, Path("bundle").exists()) == (3, False)
-    assert "does not run on int64[2]: TF.js has only 32-bit integers" in errors
+    assert "holds 1099511627776, and it takes nothing above 2147483647" in errors
 
 
 def test_a_precision_over_its_budget_is_left_out():
@@ -146,11 +153,3 @@ def test_a_converter_that_crashes_or_hangs_is_reported(cli, monkeypatch, call, s
     assert (found, Path("bundle").exists()) == (status, False)
     assert cause in errors
     assert in_worker(abs, -1, what="The next call", machine=Machine()) == 1
-
-
-def test_load_refuses_an_integer_that_the_variant_would_cut_short():
-    freeze(save_tf2(lambda x: {"y": x + 1}, [tf.TensorSpec([None], tf.int64)]), "openvino")
-    model = coldchain.load("bundle", "openvino", allow_unsigned=True)
-    assert model([5])["y"].tolist() == [6]
-    with pytest.raises(coldchain.UsageError, match="24 bits"):
-        model([2**40])

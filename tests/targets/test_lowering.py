@@ -45,7 +45,7 @@ def test_tfjs_says_that_it_narrows_and_refuses_what_does_not_fit():
     assert json.loads(file.read_bytes())["signature"]["inputs"]["x"]["dtype"] == "DT_INT32"
     with pytest.raises(Refused, match="does not fit in 32 bits"):
         written(case(lambda x: x + 2**40, feed), "tfjs")
-    with pytest.raises(ValueError, match="does not fit"):
+    with pytest.raises(UsageError, match="nothing above 2147483647"):
         written(case(lambda x: x * 2, {"x": np.int64([2**33])}), "tfjs")
 
 

@@ -1,8 +1,10 @@
 """`load`: a verified bundle as a function from named arrays to named arrays."""
 
 import tempfile
-from collections.abc import Mapping
+import weakref
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,32 +12,39 @@ import numpy as np
 
 from coldchain.api.pull import pull
 from coldchain.api.verify import verify
-from coldchain.arrays import Array, Arrays, as_array, numpy_dtype
+from coldchain.arrays import Array, Arrays, Runner, as_array, numpy_dtype
 from coldchain.checks.timing import by_speed
 from coldchain.job import Machine
 from coldchain.settings import Config, load_settings
-from coldchain.targets import find_target, missing
-from coldchain_registry.bundle import Bundle, TensorSpec, shape_fits
+from coldchain.targets import load_variant, missing
+from coldchain_registry.bundle import Bundle, Domain, InputLimits, TensorSpec, shape_fits
 from coldchain_registry.errors import MissingExtra, UsageError, suggestion
+from coldchain_registry.pyfunc_loader import declining_errors, first_that_answers
 from coldchain_registry.shortages import reporting_shortages
 
 _EXACT_INTEGER_BITS = {"openvino": 24, "tfjs": 31}
+"""What is known of a variant whose bundle records no domain."""
 
 
 class Model:
-    """One variant of a bundle, ready to call: `model(image=pixels)["scores"]`."""
+    """One variant of a bundle, ready to call: `model(image=pixels)["scores"]`.
 
-    def __init__(self, bundle: Bundle, variant: str, machine: Machine, threads: int) -> None:
+    A call that is outside the variant's domain goes to the first of `fallbacks` that answers it.
+    """
+
+    def __init__(
+        self, bundle: Bundle, variant: str, machine: Machine, threads: int, fallbacks: Sequence[str] = ()
+    ) -> None:
         self.manifest, self.contract, self.variant = bundle.manifest, bundle.contract, variant
         chosen = bundle.manifest.variants[variant]
         self._inputs = {
             name: spec.model_copy(update={"shape": chosen.input_shapes.get(name, spec.shape)})
             for name, spec in bundle.contract.inputs.items()
         }
-        self._bits = _EXACT_INTEGER_BITS.get(chosen.target)
         self._stack = ExitStack()
-        loading = find_target(chosen.target).load(bundle.folder / chosen.file, bundle.contract, machine, threads)
-        self._run = self._stack.enter_context(loading)
+        self._close = weakref.finalize(self, self._stack.close)  # at the latest before the interpreter winds down
+        opening = partial(_opened, self._stack, bundle, machine, threads)
+        self._run = first_that_answers([partial(opening, name) for name in (variant, *fallbacks)])
 
     def __call__(self, inputs: Any = None, /, **named: Any) -> Arrays:
         """Take the inputs as keywords or in a dict, or a lone input as it is. Returns every output by name."""
@@ -47,15 +56,11 @@ class Model:
             named = dict.fromkeys(self._inputs, inputs)
         if named.keys() != self._inputs.keys():
             raise UsageError(f"The model takes {sorted(self._inputs)}, and was given {sorted(named)}.")
-        feed = {name: _fitted(name, named[name], spec) for name, spec in self._inputs.items()}
-        for name, value in feed.items():
-            if self._bits and value.dtype.kind in "iu" and (np.abs(value.astype(float)) >= 2**self._bits).any():
-                raise UsageError(f'Input "{name}" needs over {self._bits} bits, at which {self.variant} is not exact.')
-        return self._run(feed)
+        return self._run({name: _fitted(name, named[name], spec) for name, spec in self._inputs.items()})
 
     def close(self) -> None:
         """Free the runtime now, and not when the model is collected."""
-        self._stack.close()
+        self._close()
 
     def __enter__(self) -> Self:
         return self
@@ -79,7 +84,8 @@ def load(
 ) -> Model:
     """Verify and load an export, such as `models:/digits-frozen@production`, or a bundle's folder.
 
-    Without `variant`, it is the fastest full-precision one whose runtime is installed. Only graphdef imports
+    Without `variant`, it is the fastest full-precision one whose runtime is installed, and a call outside that
+    one's domain goes to the next. A variant that is named raises `UsageError` for such a call. Only graphdef imports
     TensorFlow. Zero `threads` leaves the number to the runtime. `key` and `allow_unsigned` are those of `verify`.
     With `key`, the log's entries must be signed by that key or by a trusted one.
     Raises `VerificationFailed` unless a trusted key signed exactly these files.
@@ -92,12 +98,23 @@ def load(
             bundle = pull(str(model), Path(scratch, "bundle"), key=key, config=settings)
         else:
             bundle = verify(Path(model).expanduser(), key=key, allow_unsigned=allow_unsigned, config=settings)
-        loaded = Model(bundle, _choose(bundle, variant), machine, threads)
+        chosen, *fallbacks = _candidates(bundle, variant)
+        loaded = Model(bundle, chosen, machine, threads, fallbacks)
         loaded._stack.enter_context(stack.pop_all())  # a runtime may map the downloaded files, or read them again
         return loaded
 
 
-def _choose(bundle: Bundle, wanted: str | None) -> str:
+def _opened(stack: ExitStack, bundle: Bundle, machine: Machine, threads: int, name: str) -> Runner:
+    variant = bundle.manifest.variants[name]
+    if variant.domain is None and (bits := _EXACT_INTEGER_BITS.get(variant.target)):
+        limits = InputLimits(lowest=1 - 2**bits, highest=2**bits - 1)
+        integers = [item for item, spec in bundle.contract.inputs.items() if "int" in spec.dtype]
+        variant = variant.model_copy(update={"domain": Domain(inputs=dict.fromkeys(integers, limits))})
+    run = stack.enter_context(load_variant(bundle.folder, variant, bundle.contract, machine, threads))
+    return declining_errors(run, variant.target)
+
+
+def _candidates(bundle: Bundle, wanted: str | None) -> list[str]:
     variants = bundle.manifest.variants
     if wanted is not None and wanted not in variants:
         skipped = bundle.manifest.skipped.get(wanted)
@@ -107,9 +124,8 @@ def _choose(bundle: Bundle, wanted: str | None) -> str:
         name: missing(variants[name].target, to_write=False)
         for name in (by_speed(variants) if wanted is None else [wanted])
     }
-    for name, reason in reasons.items():
-        if reason is None:
-            return name
+    if usable := [name for name, reason in reasons.items() if reason is None]:
+        return usable
     raise MissingExtra(next(iter(reasons.values())))
 
 

@@ -11,7 +11,7 @@ from coldchain.checks.variants import variant_digests
 from coldchain.graph.errors import brief
 from coldchain.job import Machine
 from coldchain.probes import Probe, feed_digest, read_probes, write_probes
-from coldchain.targets import find_target
+from coldchain.targets import load_variant
 from coldchain.targets.fixed_shapes import fits
 from coldchain_registry.bundle import Contract, OutputCheck, Variant, VariantCheck
 from coldchain_registry.errors import ColdchainError, Refused
@@ -41,7 +41,7 @@ def check_accuracy(
     seen = _calibration_half(reference, contract)
     pairs: dict[str, list[tuple[Array, Array]]] = {output: [] for output in contract.outputs}
     try:
-        with find_target(variant.target).load(bundle / variant.file, contract, machine) as run:
+        with load_variant(bundle, variant, contract, machine) as run:
             for probe in _sample_probes(reference, contract):
                 results = run(probe.inputs) if fits(probe, variant.input_shapes) else None
                 for rows in _samples_in(probe, contract):

@@ -14,7 +14,7 @@ from coldchain.checks.accuracy import judge_accuracy
 from coldchain.graph.errors import brief
 from coldchain.job import Machine
 from coldchain.probes import Probe, read_probes, write_probes
-from coldchain.targets import find_target
+from coldchain.targets import load_variant
 from coldchain.targets.fixed_shapes import fits
 from coldchain_registry.bundle import PROBES_FILE, Checks, Contract, Manifest, OutputCheck, own_outputs_file
 from coldchain_registry.errors import ColdchainError, OutsideDomain, Refused
@@ -45,7 +45,7 @@ def judge_own_outputs(bundle: Path, name: str, machine: Machine) -> dict[str, Ou
 
 def _answers(bundle: Path, name: str, machine: Machine) -> Iterator[Probe]:
     contract, variant = Contract.read(bundle), Manifest.read(bundle).variants[name]
-    with find_target(variant.target).load(bundle / variant.file, contract, machine) as run:
+    with load_variant(bundle, variant, contract, machine) as run:
         for probe in read_probes(bundle / PROBES_FILE, contract):
             if fits(probe, variant.input_shapes):
                 with suppress(OutsideDomain):

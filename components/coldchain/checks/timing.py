@@ -14,7 +14,7 @@ import numpy as np
 from coldchain.arrays import Arrays, Runner
 from coldchain.job import Machine
 from coldchain.probes import Probe, read_probes
-from coldchain.targets import find_target
+from coldchain.targets import load_variant
 from coldchain.targets.fixed_shapes import fits
 from coldchain_registry.bundle import Contract, Manifest, Timing, Variant
 from coldchain_registry.pyfunc_loader import import_onnxruntime, import_openvino
@@ -38,10 +38,9 @@ def time_variants(bundle: Path, reference: Path, batch_size: int, threads: int, 
     runners, load_seconds = {}, {}
     with ExitStack() as stack:
         for name, variant in variants.items():
-            target = find_target(variant.target)
             _IMPORTS.get(variant.target, lambda: None)()
             started = time.perf_counter()
-            runners[name] = stack.enter_context(target.load(bundle / variant.file, contract, machine, threads))
+            runners[name] = stack.enter_context(load_variant(bundle, variant, contract, machine, threads))
             load_seconds[name] = time.perf_counter() - started
         feed = _warmed_up(runners.values(), probe, contract, batch_size)
         seconds = interleaved(runners, feed)

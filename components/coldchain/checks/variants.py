@@ -5,7 +5,7 @@ from pathlib import Path
 from coldchain.checks.judge import load_and_judge
 from coldchain.job import Machine
 from coldchain.probes import read_probes
-from coldchain.targets import find_target
+from coldchain.targets import load_variant
 from coldchain.targets.fixed_shapes import fits
 from coldchain_registry.bundle import Contract, Variant, VariantCheck
 from coldchain_registry.digests import FileDigests, folder_digests
@@ -22,8 +22,7 @@ def check_variant(bundle: Path, name: str, variant: Variant, reference: Path, ma
     """Load the written files in the variant's own runtime, and compare with those probes whose shapes it takes."""
     contract, files = Contract.read(bundle), variant_digests(bundle, name)
     probes = (probe if fits(probe, variant.input_shapes) else None for probe in read_probes(reference, contract))
-    target = find_target(variant.target)
-    check = load_and_judge(lambda: target.load(bundle / variant.file, contract, machine), probes, contract)
+    check = load_and_judge(lambda: load_variant(bundle, variant, contract, machine), probes, contract)
     return check.model_copy(update={"files": files})
 
 

@@ -65,8 +65,8 @@ def write_variant(graph: Graph, name: str, bundle: Path, recipe: Recipe, machine
     target = find_target(name)
     file = f"{name}/{target.FILE_NAME}"
     (bundle / name).mkdir(exist_ok=True)
-    notes = target.write(graph, bundle / file, recipe, machine)
-    return Variant(target=name, file=file, size_bytes=_size(bundle / name), notes=notes)
+    notes, domain = target.write(graph, bundle / file, recipe, machine)
+    return Variant(target=name, file=file, size_bytes=_size(bundle / name), notes=notes, domain=domain)
 
 
 def _full_precision(graph: Graph, name: str, work: Work, recipe: Recipe, machine: Machine) -> Variant:

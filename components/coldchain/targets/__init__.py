@@ -4,28 +4,45 @@ Only graphdef imports TensorFlow in order to load a file.
 """
 
 import importlib
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 from coldchain.arrays import Runner
 from coldchain.requirements import missing
-from coldchain_registry.bundle import Contract
+from coldchain_registry.bundle import Contract, Domain, Variant
 from coldchain_registry.errors import MissingExtra, UsageError
+from coldchain_registry.pyfunc_loader import with_domain_output, within_domain
 
 if TYPE_CHECKING:
     from coldchain.graph.model import Graph
     from coldchain.job import Machine
     from coldchain.recipe import Recipe
 
-__all__ = ["Quantizing", "Target", "find_quantizing", "find_target", "missing", "require_usable"]
+__all__ = [
+    "Quantizing",
+    "Target",
+    "Written",
+    "find_quantizing",
+    "find_target",
+    "load_variant",
+    "missing",
+    "require_usable",
+]
+
+
+class Written(NamedTuple):
+    notes: list[str]
+    """Where the file does not keep the contract."""
+    domain: Domain | None
 
 
 class Target(Protocol):
     FILE_NAME: str
 
-    def write(self, graph: "Graph", file: Path, recipe: "Recipe", machine: "Machine") -> list[str]:
-        """Write `graph`, leaving it unchanged, or raise `Refused`. Returns notes on where the contract is not kept."""
+    def write(self, graph: "Graph", file: Path, recipe: "Recipe", machine: "Machine") -> Written:
+        """Write `graph`, leaving it unchanged, or raise `Refused`."""
 
     def load(
         self, file: Path, contract: Contract, machine: "Machine", threads: int = 0
@@ -51,6 +68,17 @@ def find_target(name: str) -> Target:
 
 def find_quantizing(name: str) -> Quantizing:
     return cast(Quantizing, find_target(name))
+
+
+@contextmanager
+def load_variant(
+    bundle: Path, variant: Variant, contract: Contract, machine: "Machine", threads: int = 0
+) -> Iterator[Runner]:
+    """Load a variant in its own runtime. The runner raises `OutsideDomain` for an input that the variant declines."""
+    fields = variant.model_dump()
+    in_file = Contract(**with_domain_output(contract.model_dump(), fields["domain"]))
+    with find_target(variant.target).load(bundle / variant.file, in_file, machine, threads) as run:
+        yield within_domain(run, fields)
 
 
 def require_usable(recipe: "Recipe") -> None:

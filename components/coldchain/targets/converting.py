@@ -1,7 +1,7 @@
 """Handing a lowered graph to a converter in the worker."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from coldchain.graph.graphdef import require_within_limit, to_graph_def
 from coldchain.graph.model import Graph
 from coldchain.job import Machine
 from coldchain.passes.lowering.formulas import FORMULAS, formulas_for
+from coldchain.targets.domain.tested_ops import RANDOM_OPS, STRUCTURAL_OPS, TESTED_OPS
 from coldchain.targets.refusals import require_ops
 from coldchain.targets.worker import in_worker
 from coldchain_registry.errors import Refused
@@ -24,10 +25,12 @@ def run_converter(
     runtime: str,
     machine: Machine,
     advice: str = "",
+    trusted: Collection[str] = (),
 ) -> None:
     """Call `converter(graph_file, contract, file, *options)`, which returns None or a `Failure`.
 
-    Ops that it blames are rewritten in `graph` if they have a formula, and then it tries again.
+    Ops that it blames are rewritten in `graph` if they have a formula, and then it tries again. An op that it takes
+    is still refused unless it is tested or `trusted`.
     """
     require_within_limit(graph.weight_bytes())
     with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
@@ -36,7 +39,10 @@ def run_converter(
         for _ in range(_MOST_TRIES):
             lowered.write_bytes(to_graph_def(graph).SerializeToString(deterministic=True))
             if not (failure := in_worker(converter, *arguments, what=f"{runtime}'s converter", machine=machine)):
-                return
+                untested = graph.op_counts().keys() - TESTED_OPS - STRUCTURAL_OPS - RANDOM_OPS - set(trusted)
+                return require_ops(
+                    graph, runtime, untested, "Coldchain cannot vouch for what its converter makes of them."
+                )
             if not formulas_for(*FORMULAS.keys() & failure["lacking"])(graph):
                 break
             graph.prune()

@@ -13,12 +13,13 @@ from coldchain.job import Machine
 from coldchain.passes.misfires import fence_misfires
 from coldchain.passes.unfuse_small_products import unfuse_small_products
 from coldchain.recipe import Recipe
+from coldchain.targets import Written
 from coldchain_registry.bundle import Contract
 
 FILE_NAME = "model.pb"
 
 
-def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> list[str]:
+def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written:
     require_within_limit(graph.weight_bytes())
     graph = graph.copy()
     if recipe.optimize and unfuse_small_products(graph):
@@ -27,7 +28,7 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> list[st
     content = to_graph_def(graph).SerializeToString(deterministic=True)
     require_within_limit(len(content))
     file.write_bytes(content)
-    return []
+    return Written([], None)
 
 
 def load(file: Path, contract: Contract, machine: Machine, threads: int = 0) -> AbstractContextManager[Runner]:

@@ -9,6 +9,8 @@ from coldchain_registry.bundle.documents import Document, Record
 from coldchain_registry.bundle.manifest import (
     FORMAT_VERSION,
     Dataset,
+    Domain,
+    InputLimits,
     Manifest,
     PassRecord,
     SourceInfo,
@@ -28,6 +30,8 @@ __all__ = [
     "Contract",
     "Dataset",
     "Document",
+    "Domain",
+    "InputLimits",
     "Manifest",
     "OutputCheck",
     "PassRecord",

@@ -74,6 +74,34 @@ class Timing(Record):
     load_ms: float
 
 
+class InputLimits(Record):
+    """What a variant asks of one input, beyond the contract."""
+
+    lowest: int | float | None = None
+    highest: int | float | None = None
+    takes_nan: bool = True
+    takes_empty: bool = True
+
+    def describe(self) -> str:
+        bounds = (("below", self.lowest), ("above", self.highest))
+        parts = [f"holds nothing {side} {bound:.16g}" for side, bound in bounds if bound is not None]
+        return ", ".join(parts + ["holds no NaN"] * (not self.takes_nan) + ["is not empty"] * (not self.takes_empty))
+
+
+class Domain(Record):
+    """The inputs for which a variant gives the source's answer. Coldchain's loaders decline any other."""
+
+    inputs: dict[str, InputLimits] = {}
+    conditions: list[str] = []
+    """What must hold of values that are computed inside the model. The variant tests these itself."""
+    output: str | None = None
+    """The added int32[1] output that says how that went: 0, or the number from 1 of a condition that does not hold."""
+
+    def describe(self) -> list[str]:
+        """All that must hold, as clauses."""
+        return [f'input "{name}" {limits.describe()}' for name, limits in self.inputs.items()] + self.conditions
+
+
 class Variant(Record):
     """A target at a precision. Its name is its folder's name."""
 
@@ -85,6 +113,8 @@ class Variant(Record):
     """Where this variant differs from the contract."""
     input_shapes: dict[str, tuple[int | None, ...]] = {}
     """The shapes that this variant takes, for the inputs where it takes fewer than the contract allows."""
+    domain: Domain | None = None
+    """None for graphdef, which answers whatever the source does, and in bundles that record no domain."""
     timing: Timing | None = None
 
 

@@ -132,7 +132,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("FFT", "IFFT", "FFT2D", "IFFT2D"), _transform),
     "Angle": lambda node, x: tf.atan2(x.imag, x.real),
     "Cast": _cast,
-    "Complex": lambda node, real, imag: (real + tf.zeros_like(imag), imag + tf.zeros_like(real)),
+    "Complex": lambda node, real, imag: (real * tf.ones_like(imag), imag * tf.ones_like(real)),
     "ComplexAbs": lambda node, x: tf.sqrt(tf.square(x.real) + tf.square(x.imag)),
     "Conj": lambda node, x: (x.real, -x.imag),
     "Exp": lambda node, x: (tf.exp(x.real) * tf.cos(x.imag), tf.exp(x.real) * tf.sin(x.imag)),

@@ -4,6 +4,7 @@ from coldchain.graph.model import Graph
 from coldchain.passes.fold_batch_norm import fold_batch_norm
 from coldchain.passes.lowering.batch_norm import plain_batch_norm
 from coldchain.passes.lowering.branches_for_case import branches_for_case
+from coldchain.passes.lowering.division import multiply_by_reciprocals, round_quotients
 from coldchain.passes.lowering.formulas import formulas_for
 from coldchain.passes.lowering.functional_flow import functional_flow
 from coldchain.passes.lowering.signatures import infer_signatures
@@ -12,9 +13,10 @@ from coldchain.passes.optimize import Pass, allowed_optimizations, run_passes
 
 _MAX_ROUNDS = 100
 _NO_TARGET_HAS = formulas_for(
-    "BlockLSTM", "BlockLSTMV2", "Bucketize", "CheckNumerics", "DynamicPartition", "DynamicStitch", "Inv", "LowerBound",
-    "MulNoNan", "ParallelDynamicStitch", "PlaceholderWithDefault", "SegmentMean", "SegmentSum", "Select", "ShapeN",
-    "SparseSegmentMean", "SparseSegmentSqrtN", "SparseSegmentSum", "SparseTensorDenseMatMul", "UpperBound", "Xlog1py",
+    "AddN", "BlockLSTM", "BlockLSTMV2", "Bucketize", "CheckNumerics", "DynamicPartition", "DynamicStitch", "HSVToRGB",
+    "Inv", "LowerBound", "MatrixDiag", "MatrixDiagPart", "MulNoNan", "ParallelDynamicStitch", "PlaceholderWithDefault",
+    "Range", "SegmentMean", "SegmentSum", "Select", "ShapeN", "SparseSegmentMean", "SparseSegmentSqrtN",
+    "SparseSegmentSum", "SparseTensorDenseMatMul", "UpperBound", "Xlog1py",
 )  # fmt: skip
 
 
@@ -28,6 +30,7 @@ def prepare(graph: Graph) -> Graph:
     # model.pb spells some biases as subtractions, for TensorFlow's sake
     if (fold_batch_norm in allowed_optimizations(graph) and fold_batch_norm(graph)) or rewired:
         _tidy(graph)
+    lower_once(graph, multiply_by_reciprocals, round_quotients)
     lower(graph, branches_for_case, _NO_TARGET_HAS, plain_batch_norm)
     return graph
 
@@ -41,6 +44,14 @@ def lower(graph: Graph, *passes: Pass) -> None:
             graph.prune()
             _tidy(graph)
         graph.prune()
+
+
+def lower_once(graph: Graph, *passes: Pass) -> None:
+    """For passes that would find more work in what they write."""
+    for rewrite in passes:
+        if rewrite(graph):
+            graph.prune()
+            _tidy(graph)
 
 
 def _tidy(graph: Graph) -> None:

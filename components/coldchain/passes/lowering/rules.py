@@ -17,11 +17,11 @@ Rule = Callable[..., Any]
 _LARGEST_VISIBLE_CONSTANT = 256
 
 
-def apply_rules(graph: Graph, rules: Mapping[str, Rule]) -> bool:
-    """Replace each node whose op has a rule by what the rule builds."""
+def apply_rules(graph: Graph, rules: Mapping[str, Rule], only: Callable[[Body, Node], bool] | None = None) -> bool:
+    """Replace each node whose op has a rule by what the rule builds, or `only` some of them."""
     changed = False
     for body in graph.bodies():
-        nodes = [node for node in body if node.op in rules]
+        nodes = [node for node in body if node.op in rules and (only is None or only(body, node))]
         shapes = Shapes(graph, body)
         moved: dict[Tensor, Tensor] = {}
         for node in nodes:

@@ -28,26 +28,37 @@ def unpadded_suppression(graph: Graph) -> bool:
     return apply_rules(graph, dict.fromkeys(_OPS, partial(_suppress, False)))
 
 
+def plain_suppression(graph: Graph) -> bool:
+    """For a runtime that treats an overlap at the limit as TensorFlow does."""
+    return apply_rules(graph, dict.fromkeys(_OPS, partial(_suppress, False, margin=0)))
+
+
 def split_combined_suppression(graph: Graph) -> bool:
     """Write CombinedNonMaxSuppression as one suppression for each class, in a loop over the batch."""
     return apply_rules(graph, {"CombinedNonMaxSuppression": _combined})
 
 
-def _suppress(padded: bool, node: Node, boxes: Any, scores: Any, count: Any, *limits: Any) -> Any:
-    """LiteRT and TF.js drop a box whose overlap equals the limit, so the limit is raised by a hair."""
+def _suppress(padded: bool, node: Node, boxes: Any, scores: Any, count: Any, *limits: Any, margin: int = 1) -> Any:
+    """Most runtimes drop a box whose overlap equals the limit, so the limit is raised by a hair."""
     if _DONE in node.name.rpartition("/")[2]:
         return None
     overlap = limits[0] if limits else tf.constant(node.attr("iou_threshold"))
+    soft = node.op == "NonMaxSuppressionV5"
+    if soft:  # runtimes find no overlap with a box whose corners are the other way round
+        boxes = tf.concat([tf.minimum(boxes[:, :2], boxes[:, 2:]), tf.maximum(boxes[:, :2], boxes[:, 2:])], 1)
+    overlap = tf.minimum(overlap * (1 + margin * 2.0**-23) + margin * 1e-30, 1.0)
+    if soft:  # which drops no box for its overlap alone
+        overlap = tf.where(limits[2] > 0, 1.0, overlap)
     operands = {
-        "boxes": tf.pad(_with_areas(boxes) if padded else boxes, [[0, 1], [0, 0]]),
+        "boxes": tf.pad(_with_areas(boxes) if padded or soft else boxes, [[0, 1], [0, 0]]),
         "scores": tf.concat([scores, [_LOWEST]], 0),
         "max_output_size": count,
-        "iou_threshold": tf.minimum(overlap * (1 + 2.0**-23) + 1e-30, 1.0),
+        "iou_threshold": overlap,
         "score_threshold": tf.maximum(limits[1], _LOWEST) if limits[1:] else tf.constant(_LOWEST),
         "pad_to_max_output_size": padded,
         "name": _DONE,
     }
-    if node.op == "NonMaxSuppressionV5":
+    if soft:
         *chosen, valid = tf.raw_ops.NonMaxSuppressionV5(soft_nms_sigma=limits[2], **operands)
     else:
         *chosen, valid = tf.raw_ops.NonMaxSuppressionV4(**operands)

@@ -9,6 +9,7 @@ import numpy as np
 from coldchain.arrays import Runner
 from coldchain.job import Machine
 from coldchain.recipe import Recipe
+from coldchain.targets import Written
 from coldchain_registry.bundle import Contract, TensorSpec
 from coldchain_registry.pyfunc_loader import litert_ends, open_litert
 
@@ -20,7 +21,7 @@ PRECISIONS = ("float16", "int8-dynamic", "int8")
 TAKES_ANY_RANK = False
 
 
-def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> list[str]:
+def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> Written:
     from coldchain.targets.litert.lowering import write_litert
 
     return write_litert(graph, file, machine, tf_ops=recipe.litert_tf_ops)

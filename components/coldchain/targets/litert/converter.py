@@ -24,6 +24,7 @@ def convert_graph(
     _wrap_as_saved_model(Path(graph_file), contract)
     try:
         converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
+        converter.canonicalizing_inf_as_min_max_float = False
         if tf_ops:
             converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
         if precision != "float32":

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from coldchain.arrays import Runner
 from coldchain.job import Machine
 from coldchain.recipe import Recipe
+from coldchain.targets import Written
 from coldchain.targets.worker import in_worker
 from coldchain_registry.bundle import Contract, TensorSpec
 from coldchain_registry.pyfunc_loader import import_onnxruntime, open_onnx
@@ -19,7 +20,7 @@ PRECISIONS = ("float16", "int8-dynamic", "int8")
 TAKES_ANY_RANK = True
 
 
-def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> list[str]:
+def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> Written:
     from coldchain.targets.onnx.lowering import write_onnx
 
     return write_onnx(graph, file, machine)

@@ -1,5 +1,7 @@
 """What a graph goes through on its way to tf2onnx."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,31 +15,47 @@ from coldchain.passes.lowering.channels_last import channels_last
 from coldchain.passes.lowering.complex_pairs import complex_pairs
 from coldchain.passes.lowering.convolutions import pad_dilated
 from coldchain.passes.lowering.dense_lists import dense_lists
+from coldchain.passes.lowering.division import float_remainders
 from coldchain.passes.lowering.einsum import matmul_for_einsum
 from coldchain.passes.lowering.float_types import compute_in_float32
-from coldchain.passes.lowering.formulas import formulas_for
+from coldchain.passes.lowering.formulas import formulas_for, repairs_for
+from coldchain.passes.lowering.formulas.sampling import exact_sampling
 from coldchain.passes.lowering.known_layers import rewrite_gelus, rewrite_layer_norms
-from coldchain.passes.lowering.prepare import lower, prepare
+from coldchain.passes.lowering.prepare import lower, lower_once, prepare
+from coldchain.passes.lowering.rules import apply_rules
 from coldchain.passes.lowering.static_lists import static_lists
 from coldchain.passes.lowering.string_tables import string_tables
-from coldchain.passes.lowering.suppression import split_combined_suppression
+from coldchain.passes.lowering.suppression import plain_suppression, split_combined_suppression
+from coldchain.passes.lowering.tails import exact_tails
+from coldchain.targets import Written
 from coldchain.targets.converting import run_converter
+from coldchain.targets.domain import Quirks, restrict
 from coldchain.targets.onnx.converter import convert_graph
 from coldchain.targets.onnx.fusions.pooling import fuse_pooling
 from coldchain.targets.onnx.fusions.recurrent import fuse_recurrent
-from coldchain.targets.onnx.markers import encode_labels, layer_norm
+from coldchain.targets.onnx.handlers import MARKER_OP
+from coldchain.targets.onnx.markers import encode_labels, fmod, integer_top_k, layer_norm
 from coldchain.targets.refusals import LacksOps, require_distinct_names, require_ops
 from coldchain_registry.errors import Refused
 
 _FORMULAS = formulas_for(
-    "BatchMatMulV3", "Conv2DBackpropInput", "DenseBincount", "DivNoNan", "Erfc", "ExtractImagePatches",
+    "BatchMatMulV3", "Conv2DBackpropInput", "DenseBincount", "DivNoNan", "Erfc", "Expm1", "ExtractImagePatches",
     "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "FloorDiv", "FloorMod",
-    "GatherV2", "MatrixDiagV3", "MaxPool", "OneHot", "ResizeArea", "ResizeBicubic", "ResizeBilinear", "ReverseV2",
-    "ScatterNd", "SparseSoftmaxCrossEntropyWithLogits", "SplitV", "StridedSlice", "UnsortedSegmentSum",
+    "GatherV2", "Log1p", "MatrixBandPart", "MatrixDiagV3", "MaxPool", "OneHot", "ResizeArea", "ResizeBicubic",
+    "ResizeBilinear", "ReverseV2", "ScatterNd", "SoftmaxCrossEntropyWithLogits", "SparseFillEmptyRows",
+    "SparseSoftmaxCrossEntropyWithLogits", "SplitV", "StridedSlice", "UnsortedSegmentSum",
 )  # fmt: skip
+_REPAIRS = repairs_for(
+    "Atan2", "SegmentMax", "SegmentMin", "Sum", "UnsortedSegmentMax", "UnsortedSegmentMin", "UnsortedSegmentProd"
+)
+_WRONGLY_CONVERTED = ("AdjustSaturation", "ResizeArea", "ResizeBicubic")
+_QUIRKS = Quirks(
+    exact_integer_bits={"Mean": 53, "Prod": 31},
+    fails_on_empty=frozenset({"Conv3DBackpropInputV2", MARKER_OP}),  # LSTM and GRU abort the process
+)
 
 
-def write_onnx(graph: Graph, file: Path, machine: Machine) -> list[str]:
+def write_onnx(graph: Graph, file: Path, machine: Machine) -> Written:
     """ONNX Runtime has float64 kernels for some ops only, so float64 is tried first and then given up."""
     require_distinct_names(graph, "ONNX")
     try:
@@ -48,21 +66,27 @@ def write_onnx(graph: Graph, file: Path, machine: Machine) -> list[str]:
     return _write(graph, file, machine, [tf.float16, tf.bfloat16, tf.float64])
 
 
-def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) -> list[str]:
+def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) -> Written:
     graph = prepare(graph)
+    lower_once(graph, exact_tails("Sigmoid", "Erfc"))
+    lower(graph, fuse_recurrent)
+    domain = restrict(graph, replace(_QUIRKS, has_float64=tf.float64 not in lacking))
     notes = compute_in_float32(graph, lacking, kept_at_ends=[tf.float16, tf.float64])
     rewrite_layer_norms(graph, layer_norm)
     rewrite_gelus(graph)
-    lower(graph, fuse_recurrent, string_tables(encode_labels), complex_pairs)
+    lower(graph, string_tables(encode_labels), complex_pairs)
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, static_lists, dense_lists, _FORMULAS)
-    lower(graph, fuse_pooling)
+    lower(graph, exact_sampling, plain_suppression, float_remainders(fmod), fuse_pooling)
+    lower_once(graph, _REPAIRS, partial(apply_rules, rules={"TopKV2": integer_top_k}))
+    lower(graph, _FORMULAS)
+    require_ops(graph, "ONNX", _WRONGLY_CONVERTED)
     pad_dilated(graph)  # last, since optimizing would undo it
     for body in graph.bodies():  # tf2onnx would write the hard kind without a word
         if any(body.constant(node.inputs[5]) != 0 for node in body if node.op == "NonMaxSuppressionV5"):
             require_ops(graph, "ONNX", ["NonMaxSuppressionV5"], "It has no soft suppression.")
     _add_spare_counters(graph)
-    run_converter(convert_graph, graph, file, runtime="ONNX", machine=machine)
-    return notes
+    run_converter(convert_graph, graph, file, runtime="ONNX", machine=machine, trusted=[MARKER_OP])
+    return Written(notes, domain)
 
 
 def _add_spare_counters(graph: Graph) -> None:

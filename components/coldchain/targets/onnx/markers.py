@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from coldchain.arrays import Array
+from coldchain.graph.node import Node
 from coldchain.targets.onnx.converter import ML_DOMAIN
 from coldchain.targets.onnx.handlers import MARKER_OP
 
@@ -35,3 +36,17 @@ def _is_text(key: bytes) -> bool:
 def layer_norm(gamma: Array, beta: Array, epsilon: float, x: Any) -> Any:
     inputs = [x, tf.constant(gamma), tf.constant(beta)]
     return onnx_op("LayerNormalization", inputs, [tf.TensorSpec(x.shape)], epsilon=epsilon)[0]
+
+
+def fmod(x: Any, y: Any) -> Any:
+    return onnx_op("Mod", [x, y], [tf.TensorSpec((x + y).shape, x.dtype)], fmod=1)[0]
+
+
+def integer_top_k(node: Node, x: Any, count: Any) -> Any:
+    """tf2onnx ranks integers as floats, to which large neighbours are equal."""
+    if x.dtype not in (tf.int32, tf.int64):
+        return None
+    shape = tf.math.top_k(x, count).values.shape
+    results = [tf.TensorSpec(shape, x.dtype), tf.TensorSpec(shape, tf.int64)]
+    values, places = onnx_op("TopK", [x, tf.reshape(tf.cast(count, tf.int64), [1])], results)
+    return values, tf.cast(places, node.outputs()[1][1])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from coldchain.arrays import Runner
 from coldchain.job import Machine
 from coldchain.recipe import Recipe
+from coldchain.targets import Written
 from coldchain.targets.openvino.converter import halve_weights
 from coldchain.targets.worker import in_worker
 from coldchain_registry.bundle import Contract
@@ -21,7 +22,7 @@ PRECISIONS = ("float16",)
 TAKES_ANY_RANK = False
 
 
-def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> list[str]:
+def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> Written:
     from coldchain.targets.openvino.lowering import write_openvino
 
     return write_openvino(graph, file, machine)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from coldchain.arrays import Runner
 from coldchain.job import Machine
 from coldchain.recipe import Recipe
+from coldchain.targets import Written
 from coldchain.targets.tfjs.node_runner import node_runner
 from coldchain_registry.bundle import Contract
 
@@ -18,7 +19,7 @@ PRECISIONS = ("float16",)
 TAKES_ANY_RANK = True
 
 
-def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> list[str]:
+def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> Written:
     from coldchain.targets.tfjs.lowering import write_tfjs
 
     return write_tfjs(graph, file)

@@ -25,7 +25,8 @@ _SLICES = frozenset({"StridedSlice", "Slice"})
 Json = dict[str, Any]
 
 
-def write_model(graph: Graph, file: Path, *, halve_weights: bool = False) -> None:
+def write_model(graph: Graph, file: Path, *, halve_weights: bool = False, unlisted: str | None = None) -> None:
+    """The output `unlisted` is left out of the signature, so that it is computed only for a caller who names it."""
     # TF.js keeps the constants of all functions in one table, so every name must be unique in the whole model.
     bodies = {"": graph.main} | {f"{name}/": body for name, body in graph.functions.items()}
     weights, content = [], bytearray()
@@ -41,7 +42,8 @@ def write_model(graph: Graph, file: Path, *, halve_weights: bool = False) -> Non
     shards = [f"group1-shard{number + 1}of{count}.bin" for number in range(count)]
     for number, name in enumerate(shards):
         file.with_name(name).write_bytes(memoryview(content)[number * SHARD_BYTES :][:SHARD_BYTES])
-    sides = {"inputs": graph.contract.inputs, "outputs": graph.contract.outputs}
+    outputs = {name: spec for name, spec in graph.contract.outputs.items() if name != unlisted}
+    sides = {"inputs": graph.contract.inputs, "outputs": outputs}
     model = {
         "format": "graph-model",
         "generatedBy": tf.__version__,

@@ -36,7 +36,7 @@ def node_runner(file: Path, contract: Contract, machine: Machine) -> Iterator[Ru
         resources.as_file(resources.files(__package__) / "runner.cjs") as script,
         tempfile.TemporaryFile() as noise,
         subprocess.Popen(
-            ["node", script, file.absolute(), "wasm" if large else "cpu"],
+            ["node", script, file.absolute(), "wasm" if large else "cpu", json.dumps(list(contract.outputs))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=noise,

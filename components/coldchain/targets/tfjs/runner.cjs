@@ -1,4 +1,4 @@
-// node runner.cjs MODEL_JSON BACKEND: load a graph model, then answer each request on standard input.
+// node runner.cjs MODEL_JSON BACKEND OUTPUTS_JSON: load a graph model, then answer each request on standard input.
 // node_runner.py describes the messages.
 const fs = require("fs");
 const path = require("path");
@@ -18,7 +18,7 @@ async function load(file, backend) {
     groups.flatMap((group) => group.weights),
     arrayBuffer(groups.flatMap((group) => group.paths).map((name) => fs.readFileSync(path.join(path.dirname(file), name)))),
   ]);
-  return { backend, names: Object.keys(json.signature.outputs), graph: await loadGraphModel({ load: async () => artifacts }) };
+  return { backend, graph: await loadGraphModel({ load: async () => artifacts }) };
 }
 
 async function* requests() {
@@ -45,7 +45,7 @@ async function* requests() {
 const ARRAYS = { float32: Float32Array, int32: Int32Array };
 const stored = (x) => (x.dtype in ARRAYS ? tf.tensor(ARRAYS[x.dtype].from(x.dataSync()), x.shape, x.dtype) : x);
 
-async function run({ graph, names }, { specs, data }) {
+async function run({ graph }, names, { specs, data }) {
   tf.engine().startScope();
   try {
     const outputs = [await graph.executeAsync(tf.io.decodeWeights(data, specs), names)].flat();
@@ -60,17 +60,18 @@ function answer(header, parts = []) {
   process.stdout.write(Buffer.concat([Buffer.from(JSON.stringify(header) + "\n"), ...parts]));
 }
 
-async function main(file, backend) {
+async function main(file, backend, outputs) {
+  const names = JSON.parse(outputs);
   tf.enableProdMode();
   // WebAssembly is only a faster way to the same answer. It may not be installed, and it lacks some kernels.
   let model = await load(file, backend).catch(() => load(file, "cpu"));
   answer({ specs: [] });
   for await (const request of requests()) {
     try {
-      const results = await run(model, request).catch(async (error) => {
+      const results = await run(model, names, request).catch(async (error) => {
         if (model.backend === "cpu") throw error;
         model = await load(file, "cpu");
-        return run(model, request);
+        return run(model, names, request);
       });
       answer({ specs: results.map((item) => item.spec) }, results.map((item) => item.data));
     } catch (error) {

@@ -4,19 +4,34 @@ A target names those that it gets wrong. For those that it lacks, it is enough t
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from coldchain.graph.model import Graph
-from coldchain.passes.lowering.formulas import arithmetic, images, indexing, layers, rearranging, windows
+from coldchain.passes.lowering.formulas import (
+    accurate,
+    arithmetic,
+    images,
+    indexing,
+    layers,
+    rearranging,
+    repairs,
+    sampling,
+    windows,
+)
 from coldchain.passes.lowering.rules import apply_rules
 
-FORMULAS = arithmetic.RULES | images.RULES | indexing.RULES | layers.RULES | rearranging.RULES | windows.RULES
+FORMULAS = {
+    op: rule
+    for module in (accurate, arithmetic, images, indexing, layers, rearranging, sampling, windows)
+    for op, rule in module.RULES.items()
+}
 
 
 def formulas_for(*ops: str) -> Callable[[Graph], bool]:
     """The pass that rewrites `ops`."""
-    rules = {op: FORMULAS[op] for op in ops}
+    return partial(apply_rules, rules={op: FORMULAS[op] for op in ops})
 
-    def formulas(graph: Graph) -> bool:
-        return apply_rules(graph, rules)
 
-    return formulas
+def repairs_for(*ops: str) -> Callable[[Graph], bool]:
+    """The pass, for `lower_once`, that keeps `ops` and corrects their results."""
+    return partial(apply_rules, rules={op: repairs.RULES[op] for op in ops})

@@ -15,6 +15,10 @@ def _times_unless_zero(x: Any, value: Any) -> Any:
     return tf.where(tf.equal(x, 0), tf.zeros([], value.dtype), value)
 
 
+def _sum_of_terms(node: Node, *terms: Any) -> Any:
+    return reduce(tf.add, terms) if terms[0].dtype.is_numeric else None
+
+
 def _batch_matmul(node: Node, x: Any, y: Any) -> Any:
     adjoints = {name: node.attr(name) for name in ("adj_x", "adj_y")}
     if x.dtype == y.dtype == node.attr("Tout"):
@@ -60,10 +64,17 @@ def _floor_div(node: Node, x: Any, y: Any) -> Any:
     return quotient if node.op == "FloorDiv" else x - quotient * y
 
 
+def _integer_div(node: Node, x: Any, y: Any) -> Any:
+    """For a runtime that can only round down."""
+    if not x.dtype.is_integer:
+        return None
+    return x // y + tf.cast(tf.not_equal(x % y, 0) & tf.not_equal(x < 0, y < 0), x.dtype)
+
+
 def _long_division(node: Node, x: Any, y: Any) -> Any:
     """For a runtime that cannot divide int64. Each float32 estimate settles over 21 more bits of the quotient."""
     if x.dtype != tf.int64:
-        return None
+        return _integer_div(node, x, y)
     whole, part = tf.maximum(x, -x), tf.maximum(y, -y)
     quotient = tf.zeros([], tf.int64)
     for _ in range(3):
@@ -104,43 +115,42 @@ def _integer_mean(node: Node, x: Any, axes: Any) -> Any:
     return tf.sign(total) * (tf.abs(total) // count)
 
 
-RULES: dict[str, Rule] = {
+_ONE_LINERS: dict[str, Rule] = {
     "Abs": lambda node, x: tf.maximum(x, -x) if x.dtype in (tf.int32, tf.int64) else None,
     "Acos": lambda node, x: tf.atan2(tf.sqrt((1 - x) * (1 + x)), x),
-    "Acosh": lambda node, x: tf.math.log(x + tf.sqrt((x - 1) * (x + 1))),
     "Asin": lambda node, x: tf.atan2(x, tf.sqrt((1 - x) * (1 + x))),
-    "Asinh": lambda node, x: tf.sign(x) * tf.math.log(tf.abs(x) + tf.sqrt(tf.square(x) + 1)),
     "Atan": lambda node, x: tf.atan2(x, tf.ones_like(x)),
-    "Atanh": lambda node, x: tf.math.log((1 + x) / (1 - x)) / 2,
-    "BatchMatMulV2": _broadcast_product,
-    "BatchMatMulV3": _batch_matmul,
     "CheckNumerics": lambda node, x: x,
     "ClipByValue": lambda node, x, low, high: tf.maximum(tf.minimum(x, high), low),
-    "Cosh": lambda node, x: (tf.exp(x) + tf.exp(-x)) / 2,
-    "Cumprod": _running_product,
-    "Cumsum": _from_the_front,
     "DivNoNan": lambda node, x, y: _times_unless_zero(y, x / y),
-    "Erf": _erf,
     "Erfc": lambda node, x: 1 - tf.math.erf(x),
     "EuclideanNorm": lambda node, x, axes: tf.sqrt(tf.reduce_sum(tf.square(x), axes, node.attr("keep_dims"))),
-    "Expm1": lambda node, x: tf.exp(x) - 1,
-    "FloorDiv": _floor_div,
-    "FloorMod": _floor_div,
     "Inv": lambda node, x: 1 / x,
     "IsInf": lambda node, x: tf.abs(x) > x.dtype.max,
     "L2Loss": lambda node, x: tf.reduce_sum(tf.square(x)) / 2,
-    "Log1p": lambda node, x: tf.math.log(1 + x),
-    "LogSoftmax": _log_softmax,
-    "Mean": _integer_mean,
     "MulNoNan": lambda node, x, y: _times_unless_zero(y, x * y),
     "Rint": lambda node, x: tf.round(x),
-    "Sinh": lambda node, x: (tf.exp(x) - tf.exp(-x)) / 2,
     "Softplus": lambda node, x: tf.nn.relu(x) + tf.math.log(1 + tf.exp(-tf.abs(x))),  # exp(x) overflows from 89 on
     "Softsign": lambda node, x: x / (tf.abs(x) + 1),
+    "Square": lambda node, x: x * x if x.dtype.is_integer else None,  # TF.js squares an integer as a float
     "Tan": lambda node, x: tf.sin(x) / tf.cos(x),
-    "TruncateDiv": _long_division,
     "TruncateMod": lambda node, x, y: tf.sign(x) * (tf.abs(x) % tf.abs(y)),
     "Xdivy": lambda node, x, y: _times_unless_zero(x, x / y),
     "Xlog1py": lambda node, x, y: _times_unless_zero(x, x * tf.math.log1p(y)),
     "Xlogy": lambda node, x, y: _times_unless_zero(x, x * tf.math.log(y)),
+}
+RULES: dict[str, Rule] = {
+    **_ONE_LINERS,
+    "AddN": _sum_of_terms,
+    "BatchMatMulV2": _broadcast_product,
+    "BatchMatMulV3": _batch_matmul,
+    "Cumprod": _running_product,
+    "Cumsum": _from_the_front,
+    "Div": _integer_div,
+    "Erf": _erf,
+    "FloorDiv": _floor_div,
+    "FloorMod": _floor_div,
+    "LogSoftmax": _log_softmax,
+    "Mean": _integer_mean,
+    "TruncateDiv": _long_division,
 }

@@ -68,6 +68,12 @@ def _contrast(node: Node, x: Any, factor: Any) -> Any:
     return (x - mean) * tf.cast(factor, x.dtype) + mean
 
 
+def _hsv_to_rgb(node: Node, x: Any) -> Any:
+    hue, saturation, value = tf.split(x, 3, -1)
+    shares = tf.abs(hue * 6 - [3, 2, 4]) * [1, -1, -1] + [-1, 2, 2]
+    return (1 - saturation + saturation * tf.clip_by_value(shares, 0, 1)) * value
+
+
 def _pool_3d(node: Node, x: Any) -> Any:
     """Pool each slice, and then across the slices."""
     if x.shape.rank != 5:
@@ -86,6 +92,7 @@ RULES: dict[str, Rule] = {
     "AdjustContrastv2": _contrast,
     "AvgPool3D": _pool_3d,
     "ExtractImagePatches": _patches,
+    "HSVToRGB": _hsv_to_rgb,
     "MaxPool3D": _pool_3d,
     "Pad": _on_floats,
     "ResizeArea": _resize,

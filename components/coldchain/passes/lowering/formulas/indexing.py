@@ -1,5 +1,7 @@
 """Formulas for the ops that sort values into places: partitions, segments, sparse products and buckets."""
 
+from functools import reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ import tensorflow as tf
 
 from coldchain.graph.fragments import sizes_of
 from coldchain.graph.node import Node
+from coldchain.passes.lowering.formulas.rearranging import narrowed_ids
 from coldchain.passes.lowering.rules import Rule
 
 
@@ -76,6 +79,34 @@ def _sparse_product(node: Node, indices: Any, values: Any, shape: Any, dense: An
     )
 
 
+def _sparse_reshape(node: Node, indices: Any, shape: Any, wanted: Any) -> Any:
+    if not (shape.shape.is_fully_defined() and wanted.shape.is_fully_defined()):
+        return None
+    old, sizes = ([vector[axis] for axis in range(vector.shape[0])] for vector in (shape, wanted))
+    missing = reduce(mul, old) // tf.maximum(tf.abs(reduce(mul, sizes)), 1)
+    sizes = [tf.where(size < 0, missing, size) for size in sizes]
+    flat, columns = indices[:, 0], list[Any]()
+    for axis, size in enumerate(old[1:], start=1):
+        flat = flat * size + indices[:, axis]
+    for size in (tf.maximum(size, 1) for size in sizes[:0:-1]):
+        flat, columns = flat // size, [flat % size, *columns]
+    return tf.stack([flat, *columns], 1), tf.stack(sizes)
+
+
+def _fill_empty_rows(node: Node, indices: Any, values: Any, shape: Any, default: Any) -> Any:
+    """The outputs are the indices and values in the order of their rows, the empty rows, and where each value went."""
+    if not shape.shape.is_fully_defined():
+        return None
+    rows = tf.cast(indices[:, 0], tf.int32)
+    sizes = tf.math.unsorted_segment_sum(tf.ones_like(rows, tf.float32), rows, tf.cast(shape[0], tf.int32))
+    added = tf.where(tf.equal(sizes, 0))
+    indices = tf.concat([indices, tf.pad(added, [[0, 0], [0, shape.shape[0] - 1]])], 0)
+    values = tf.concat([values, tf.fill(tf.shape(added)[:1], default)], 0)
+    order = tf.math.top_k(-tf.cast(indices[:, 0], tf.float32), tf.size(values)).indices
+    places = tf.math.top_k(-tf.cast(order, tf.float32), tf.size(values)).indices[: tf.size(rows)]
+    return tf.gather(indices, order), tf.gather(values, order), tf.equal(sizes, 0), tf.cast(places, tf.int64)
+
+
 def _bound(node: Node, edges: Any, values: Any) -> Any:
     edges, values = tf.expand_dims(edges, 1), tf.expand_dims(values, 2)
     passed = tf.logical_not(values < edges) if node.op == "UpperBound" else edges < values
@@ -91,9 +122,9 @@ def _bincount(node: Node, x: Any, size: Any, weights: Any) -> Any:
     """Each row has `size` segments of its own. A value beyond them counts for none."""
     if x.shape.rank not in (1, 2) or weights.shape.rank is None:
         return None
-    ids, size = tf.cast(x if x.shape.rank == 2 else x[None], tf.int32), tf.cast(tf.reshape(size, []), tf.int32)
+    ids, size = narrowed_ids(x if x.shape.rank == 2 else x[None]), tf.cast(tf.reshape(size, []), tf.int32)
     rows = sizes_of(ids)[0]
-    segments = tf.reshape(tf.where(ids < size, ids + tf.range(rows)[:, None] * size, -1), [-1])
+    segments = tf.reshape(tf.where((ids >= 0) & (ids < size), ids + tf.range(rows)[:, None] * size, -1), [-1])
     counting = weights.shape.num_elements() == 0 or node.attr("binary_output")
     shares = tf.ones_like(segments, tf.float32) if counting else tf.reshape(weights, [-1])
     sums = tf.math.unsorted_segment_sum(shares, segments, rows * size)
@@ -120,6 +151,8 @@ RULES: dict[str, Rule] = {
     "ScatterNd": _scatter,
     "SegmentMean": _segments,
     "SegmentSum": _segments,
+    "SparseFillEmptyRows": _fill_empty_rows,
+    "SparseReshape": _sparse_reshape,
     "SparseSegmentMean": _sparse_segments,
     "SparseSegmentSqrtN": _sparse_segments,
     "SparseSegmentSum": _sparse_segments,

@@ -7,11 +7,16 @@ import tensorflow as tf
 
 from coldchain.graph.fragments import sizes_of
 from coldchain.graph.node import Node
+from coldchain.passes.lowering.formulas.sampling import clamped_slice
 from coldchain.passes.lowering.rules import Rule, same_op
 
 
 def _unchanged(node: Node, x: Any) -> Any:
     return x
+
+
+def _shapes(node: Node, *inputs: Any) -> Any:
+    return [tf.shape(x, node.attr("out_type")) for x in inputs]
 
 
 def _select(node: Node, condition: Any, then: Any, otherwise: Any) -> Any:
@@ -24,13 +29,18 @@ def _select(node: Node, condition: Any, then: Any, otherwise: Any) -> Any:
     return tf.where(condition, then, otherwise)
 
 
+def narrowed_ids(ids: Any) -> Any:
+    """As int32, with -1 for any that int32 cannot hold."""
+    return tf.cast(tf.where((ids >= 0) & (ids < 2**31 - 1), ids, -1) if ids.dtype == tf.int64 else ids, tf.int32)
+
+
 def _one_hot(node: Node, indices: Any, depth: Any, on: Any, off: Any) -> Any:
     """An index that is negative or too large matches nothing. ONNX counts a negative one from the end."""
     axis = node.attr("axis")
     if axis != -1 and indices.shape.rank is None:
         return None
     places = tf.reshape(tf.range(depth), [-1, *[1] * (0 if axis == -1 else indices.shape.rank - axis)])
-    return tf.where(tf.equal(tf.expand_dims(tf.cast(indices, tf.int32), axis), places), on, off)
+    return tf.where(tf.equal(tf.expand_dims(narrowed_ids(indices), axis), places), on, off)
 
 
 def _gather(node: Node, x: Any, indices: Any, axis: Any) -> Any:
@@ -88,6 +98,8 @@ def _strided_slice(node: Node, x: Any, begin: Any, end: Any, strides: Any) -> An
         return _without_new_axes(node, x, begin, end, strides)
     if node.attr("shrink_axis_mask") and np.any(tf.get_static_value(strides) != 1):
         return _stride_then_shrink(node, x, begin, end, strides)
+    if (clamped := clamped_slice(node, x, begin, end, strides)) is not None:
+        return clamped
     start = tf.get_static_value(begin)
     masks = [node.attr(f"{name}_mask") for name in ("shrink_axis", "begin", "ellipsis")]
     if start is None or start.shape != (1,) or masks != [1, 0, 0] or not x.shape.rank or not x.shape[0]:
@@ -182,6 +194,10 @@ def _diagonal_part(node: Node, x: Any, offset: Any, padding: Any) -> Any:
     return tf.gather(tf.reshape(x, [*outer, rows * columns]), places, axis=len(outer))
 
 
+def _old_diagonal(node: Node, x: Any) -> Any:
+    return tf.linalg.diag(x) if node.op == "MatrixDiag" else tf.linalg.diag_part(x)
+
+
 def _set_diagonal(node: Node, x: Any, diagonal: Any, offset: Any) -> Any:
     if x.shape.rank is None or diagonal.shape.rank is None or np.any(tf.get_static_value(offset) != 0):
         return None
@@ -195,6 +211,8 @@ RULES: dict[str, Rule] = {
     "EnsureShape": _unchanged,
     "GatherV2": _gather,
     "MatrixBandPart": _band,
+    "MatrixDiag": _old_diagonal,
+    "MatrixDiagPart": _old_diagonal,
     "MatrixDiagPartV3": _diagonal_part,
     "MatrixDiagV3": _diagonal,
     "MatrixSetDiagV3": _set_diagonal,
@@ -204,7 +222,7 @@ RULES: dict[str, Rule] = {
     "ReverseV2": _reverse,
     "Roll": _roll,
     "Select": _select,
-    "ShapeN": lambda node, *inputs: [tf.shape(x, node.attr("out_type")) for x in inputs],
+    "ShapeN": _shapes,
     "SplitV": _split,
     "StridedSlice": _strided_slice,
     "XlaDynamicUpdateSlice": _update_slice,
