@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from benchmarks.models import model_file
 from benchmarks.processes import Cost, print_table, run_module
-from coldchain.probes import read_probes
+from coldchain.compiler.probe_file import read_probes
 from coldchain_registry.bundle import PROBES_FILE, Contract, Manifest
 
 ROUNDS = 3

@@ -21,14 +21,14 @@ from typing import Any
 import boto3
 
 import coldchain
-from coldchain import pipeline
-from coldchain.job import Work
-from coldchain.services import Services
+from coldchain.config.job import Work
+from coldchain.workflows import pipeline
+from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Checks, VariantCheck
-from coldchain_registry.digests import file_digest, folder_digests
-from coldchain_registry.keys import SigningKey
-from coldchain_registry.model_uri import ModelUri
-from coldchain_registry.timeouts import transferring
+from coldchain_registry.bundle.digests import file_digest, folder_digests
+from coldchain_registry.mlflow.model_uri import ModelUri
+from coldchain_registry.mlflow.timeouts import transferring
+from coldchain_registry.signing.keys import SigningKey
 from tests.integration.stack import Stack
 from tests.registry.bundles import write_bundle
 

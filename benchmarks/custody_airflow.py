@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 import coldchain
-from coldchain.services import Services
+from coldchain.workflows.services import Services
 from tests.integration.airflow_api import REGISTRY_DAG, Airflow
 from tests.integration.stack import Stack, wait_for
 from tests.models import register, tiny_keras

@@ -16,15 +16,15 @@ from pathlib import Path
 
 import coldchain
 from benchmarks.processes import print_table
-from coldchain import pipeline
-from coldchain.services import Services
-from coldchain_registry.aliases import show_log
-from coldchain_registry.log_entry import Entry, Holder
-from coldchain_registry.marks import Attempt
-from coldchain_registry.model_uri import ModelUri
-from coldchain_registry.promotion_log import read_log
-from coldchain_registry.publish import commit, version_tags
-from coldchain_registry.stored_bundle import read_signed
+from coldchain.workflows import pipeline
+from coldchain.workflows.services import Services
+from coldchain_registry.mlflow.model_uri import ModelUri
+from coldchain_registry.promotion.aliases import show_log
+from coldchain_registry.promotion.log import read_log
+from coldchain_registry.promotion.log_entry import Entry, Holder
+from coldchain_registry.publish.publishing import commit, version_tags
+from coldchain_registry.publish.stored_bundle import read_signed
+from coldchain_registry.reconcile.status_tags import Attempt
 from tests.registry.bundles import write_bundle
 
 RECIPE = '[models.m.policy]\nwatch = true\nbackfill = 10000\naliases.production.follow = "champion"'

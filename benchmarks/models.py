@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from coldchain.arrays import Array
+from coldchain.runtimes.arrays import Array
 
 VOCABULARY = 5000
 CACHE = Path(__file__).parents[1] / ".tools" / "benchmark-models"

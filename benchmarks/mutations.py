@@ -23,18 +23,18 @@ from benchmarks.models import MODELS, inputs_for, model_file
 from benchmarks.mutations_faults import FAULTS
 from benchmarks.processes import print_table
 from coldchain import Recipe
-from coldchain.api.local import local_work
-from coldchain.arrays import Runner, is_float
-from coldchain.checks.differences import agree
-from coldchain.checks.judge import judge
+from coldchain.compiler.checks.compare.judge import judge
+from coldchain.compiler.checks.differences import agree
+from coldchain.compiler.graph.graphdef import to_graph_def
+from coldchain.compiler.graph.model import Graph
+from coldchain.compiler.graph.session import graph_def_runner
+from coldchain.compiler.passes.optimize import OPTIMIZATIONS, run_passes
+from coldchain.compiler.probe_file import Probe, read_probes
+from coldchain.compiler.stages.unoptimized import plain_graphs
 from coldchain.examples.digits import build_model
-from coldchain.graph.graphdef import to_graph_def
-from coldchain.graph.model import Graph
-from coldchain.graph.session import graph_def_runner
-from coldchain.passes.optimize import OPTIMIZATIONS, run_passes
-from coldchain.probes import Probe, read_probes
-from coldchain.services import Services
-from coldchain.stages.plain import plain_graphs
+from coldchain.runtimes.arrays import Runner, is_float
+from coldchain.workflows.local import local_work
+from coldchain.workflows.services import Services
 
 MOVES = 5e-4
 JUDGES = ["Coldchain", "Coldchain, no samples", "allclose 1e-5", "allclose 1e-3"]

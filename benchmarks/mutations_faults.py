@@ -6,9 +6,9 @@ from itertools import combinations
 import numpy as np
 import tensorflow as tf
 
-from coldchain.arrays import Array
-from coldchain.graph.model import Graph
-from coldchain.graph.node import Node, Tensor
+from coldchain.compiler.graph.model import Graph
+from coldchain.compiler.graph.node import Node, Tensor
+from coldchain.runtimes.arrays import Array
 
 Fault = Callable[[Graph], Iterator[Graph]]
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from coldchain.arrays import Array
-from coldchain.graph.session import session_config
-from coldchain_registry.pyfunc_loader import import_onnxruntime, import_openvino
+from coldchain.compiler.graph.session import session_config
+from coldchain.runtimes.arrays import Array
+from coldchain_registry.publish.pyfunc_loader import import_onnxruntime, import_openvino
 
 THREADS = 1
 Call = Callable[[], Any]

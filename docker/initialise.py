@@ -9,8 +9,8 @@ from pathlib import Path
 import boto3
 import sqlalchemy
 
-from coldchain_registry.embedded import create_file
-from coldchain_registry.keys import SigningKey
+from coldchain_registry.mlflow.embedded import create_file
+from coldchain_registry.signing.keys import SigningKey
 
 AIRFLOW_DATABASE = os.environ["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"]
 

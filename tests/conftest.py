@@ -46,7 +46,7 @@ def passes_left_out():
 @pytest.fixture(scope="session")
 def empty_database(tmp_path_factory):
     """MLflow takes seconds to create its tables, so tests copy them."""
-    from coldchain_registry.embedded import create_database
+    from coldchain_registry.mlflow.embedded import create_database
 
     folder = tmp_path_factory.mktemp("empty-mlflow")
     create_database(folder / "mlflow.db", folder / "artifacts")
@@ -56,7 +56,7 @@ def empty_database(tmp_path_factory):
 @pytest.fixture
 def services(tmp_path, empty_database):
     """The embedded default in the test's own folder, which is also what a call with no settings uses."""
-    from coldchain.services import Services
+    from coldchain.workflows.services import Services
 
     (tmp_path / ".coldchain").mkdir()
     shutil.copy(empty_database, tmp_path / ".coldchain" / "mlflow.db")
@@ -86,8 +86,8 @@ def s3_services(services, s3_endpoint, tmp_path, monkeypatch):
     """SQLite MLflow, a new bucket and a configured key, all named in the environment."""
     import boto3
 
-    from coldchain.services import Services
-    from coldchain_registry.keys import SigningKey
+    from coldchain.workflows.services import Services
+    from coldchain_registry.signing.keys import SigningKey
 
     bucket = f"models-{uuid.uuid4().hex}"
     (tmp_path / "signing.pem").write_bytes(SigningKey.generate().private_pem)
@@ -101,7 +101,9 @@ def s3_services(services, s3_endpoint, tmp_path, monkeypatch):
 @pytest.fixture
 def in_process(monkeypatch):
     """Run the real build stages here rather than in a child, which would spend seconds importing TensorFlow."""
-    monkeypatch.setattr("coldchain.pipeline.run_isolated", lambda function, *arguments, **_: function(*arguments))
+    monkeypatch.setattr(
+        "coldchain.workflows.pipeline.run_isolated", lambda function, *arguments, **_: function(*arguments)
+    )
 
 
 @pytest.fixture
@@ -134,3 +136,19 @@ def chromium(tmp_path_factory):
         return subprocess.run(command, capture_output=True, text=True, check=True, timeout=240).stdout
 
     return dom
+
+
+@pytest.fixture
+def shop(services, monkeypatch):
+    from tests.registry.shop import Shop, build
+
+    monkeypatch.setattr("coldchain.workflows.pipeline.run_isolated", build)
+    return Shop(services)
+
+
+@pytest.fixture
+def s3_shop(s3_services, monkeypatch):
+    from tests.registry.shop import Shop, build
+
+    monkeypatch.setattr("coldchain.workflows.pipeline.run_isolated", build)
+    return Shop(s3_services)

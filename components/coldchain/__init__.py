@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from coldchain.api.reconcile import reconcile
     from coldchain.api.rollback import rollback
     from coldchain.api.verify import verify
-    from coldchain.recipe import Recipe
+    from coldchain.config.recipe import Recipe
 
 __all__ = [
     "CheckFailed",
@@ -67,8 +67,8 @@ def __getattr__(name: str) -> Any:
     """A function `name` lives in `coldchain.api.name`."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from coldchain.requirements import reporting_missing_frameworks
+    from coldchain.config.requirements import reporting_missing_frameworks
 
     with reporting_missing_frameworks():
-        module = importlib.import_module("coldchain.recipe" if name == "Recipe" else f"coldchain.api.{name}")
+        module = importlib.import_module("coldchain.config.recipe" if name == "Recipe" else f"coldchain.api.{name}")
     return getattr(module, name)

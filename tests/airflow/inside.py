@@ -10,9 +10,9 @@ import pytest
 from airflow.providers_manager import ProvidersManager
 from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowFailException
+from tests.registry.conftest import shop  # noqa: F401
 
 import coldchain
-from coldchain import handover
 from coldchain.airflow import (
     RegistryTrigger,
     approval_dag,
@@ -25,12 +25,12 @@ from coldchain.airflow import (
 from coldchain.airflow.approval import _review, approval_requests
 from coldchain.airflow.operators import Call, ColdchainOperator
 from coldchain.airflow.reconcile import _plan
-from coldchain.reconciling import Reconciler
-from coldchain.services import Services
+from coldchain.workflows import handover
+from coldchain.workflows.reconcile import Reconciler
+from coldchain.workflows.services import Services
 from coldchain_registry import OutOfResources
-from coldchain_registry.keys import SigningKey
-from tests.custody.conftest import shop  # noqa: F401
-from tests.custody.shop import configure
+from coldchain_registry.signing.keys import SigningKey
+from tests.registry.shop import configure
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from coldchain_registry.digests import folder_digests
+from coldchain_registry.bundle.digests import folder_digests
 from tests.models import tiny_keras
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import coldchain
 from coldchain.cli.recipe_flags import RECIPE_FLAGS
-from coldchain.settings import Settings
+from coldchain.config.settings import Settings
 from tests.models import normal, register, tiny_keras
 
 ROOT = Path(__file__).parents[2]

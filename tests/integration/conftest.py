@@ -1,9 +1,9 @@
 import pytest
 
-from coldchain.services import Services
-from coldchain_registry.keys import SigningKey
-from tests.custody.shop import Shop, build
+from coldchain.workflows.services import Services
+from coldchain_registry.signing.keys import SigningKey
 from tests.integration.stack import Stack
+from tests.registry.shop import Shop, build
 
 KEY = SigningKey.generate()
 
@@ -35,5 +35,5 @@ def shop(outside, monkeypatch):
     monkeypatch.setenv("COLDCHAIN_STORE", "s3://coldchain/custody")
     monkeypatch.delenv("COLDCHAIN_TRUSTED_KEYS")  # Airflow's, for another store
     monkeypatch.setenv("COLDCHAIN_SIGNING_KEY_PEM", KEY.private_pem.decode())
-    monkeypatch.setattr("coldchain.pipeline.run_isolated", build)
+    monkeypatch.setattr("coldchain.workflows.pipeline.run_isolated", build)
     return Shop(Services())

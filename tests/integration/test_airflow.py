@@ -10,11 +10,11 @@ import psutil
 import pytest
 
 import coldchain
-from coldchain_registry.exports import read_record
-from tests.custody.shop import Shop
+from coldchain_registry.publish.exports import read_record
 from tests.integration.airflow_api import APPROVAL_DAG, REGISTRY_DAG, Airflow
 from tests.integration.stack import WORKERS, wait_for
 from tests.models import normal, register, run_bundle, tiny_keras
+from tests.registry.shop import Shop
 
 pytestmark = pytest.mark.integration
 
@@ -124,7 +124,7 @@ def test_approval_and_rejection(airflow, tiny):
 
 
 def test_a_refusal_a_rejection_and_a_failed_gate_leave_the_trigger_quiet(airflow, tiny):
-    from coldchain.polling import pending_work
+    from coldchain.workflows.polling import pending_work
 
     Path("coldchain.toml").write_text(RECIPES)
     wait_for("the runs to end", airflow.is_idle)

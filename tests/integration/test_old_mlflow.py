@@ -9,10 +9,10 @@ import pytest
 import requests
 
 import coldchain
-from coldchain.services import Services
-from coldchain_registry.exports import read_record
-from tests.custody.shop import Shop, build, configure, findings
-from tests.custody.test_workers import ROOM, little_room
+from coldchain.workflows.services import Services
+from coldchain_registry.publish.exports import read_record
+from tests.registry.shop import Shop, build, configure, findings
+from tests.workflows.test_workers import ROOM, little_room
 
 pytestmark = pytest.mark.integration
 
@@ -37,7 +37,7 @@ def shop(monkeypatch):
                 for path in ("experiments/get?experiment_id=0", "registered-models/search"):  # these make its tables
                     requests.get(f"{uri}/api/2.0/mlflow/{path}", timeout=300).raise_for_status()
                 monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-                monkeypatch.setattr("coldchain.pipeline.run_isolated", build)
+                monkeypatch.setattr("coldchain.workflows.pipeline.run_isolated", build)
                 yield Shop(Services())
             finally:
                 server.terminate()

@@ -8,8 +8,8 @@ import pytest
 from botocore.exceptions import ClientError
 
 from coldchain_registry.store.s3 import MULTIPART_BYTES
-from tests.custody.test_faults import *  # noqa: F403
-from tests.custody.test_tampering import *  # noqa: F403
+from tests.registry.audit.test_tampering import *  # noqa: F403
+from tests.registry.publish.test_faults import *  # noqa: F403
 
 pytestmark = pytest.mark.integration
 

@@ -1,7 +1,7 @@
 """Bundles whose model file is a few bytes, for testing custody, which never opens it."""
 
 from coldchain_registry.bundle import Checks, Contract, Manifest, SourceInfo, TensorSpec, Variant, VariantCheck
-from coldchain_registry.digests import file_digest
+from coldchain_registry.bundle.digests import file_digest
 
 
 def write_bundle(folder, content=b"graph", **manifest):

@@ -11,10 +11,10 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from coldchain.airflow.operators import Call, ColdchainOperator
 from coldchain_registry.errors import CheckFailed
-from coldchain_registry.model_uri import ModelUri
+from coldchain_registry.mlflow.model_uri import ModelUri
 
 if TYPE_CHECKING:
-    from coldchain_registry.planning import Step
+    from coldchain_registry.reconcile.planning import Step
 
 APPROVAL_DAG = "approve_promotion"
 _MAX_OPEN_REQUESTS = 1000
@@ -71,7 +71,7 @@ def approval_requests(call: Call, steps: Iterable["Step"]) -> list[dict[str, Any
 
 
 def _review(call: Call) -> dict[str, str]:
-    from coldchain_registry.following import try_step
+    from coldchain_registry.reconcile.following import try_step
 
     services, step = call.services, _open_step(call)
     policy = services.settings.watch(step.model).policy.gates(step.alias)
@@ -95,8 +95,8 @@ def _review(call: Call) -> dict[str, str]:
 
 
 def _record(call: Call, answer: dict[str, Any]) -> dict[str, str]:
-    from coldchain.reconciling import Reconciler
-    from coldchain_registry.following import reject_step
+    from coldchain.workflows.reconcile import Reconciler
+    from coldchain_registry.reconcile.following import reject_step
 
     step, person = _open_step(call), answer["by"]
     call.show(ModelUri(step.model, step.mark.source.number))
@@ -111,7 +111,7 @@ def _record(call: Call, answer: dict[str, Any]) -> dict[str, str]:
 
 def _open_step(call: Call) -> "Step":
     """The run's params only choose among what the registry says is open, so they cannot promote anything else."""
-    from coldchain.reconciling import Reconciler
+    from coldchain.workflows.reconcile import Reconciler
 
     params = call.context["params"]
     plan = Reconciler(call.services).plan(params["model"])

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 
-from coldchain_registry.environment import Environment, with_variables, without_login
+from coldchain_registry.mlflow.environment import Environment, with_variables, without_login
 
 if TYPE_CHECKING:
-    from coldchain.services import Services
+    from coldchain.workflows.services import Services
 
 MLFLOW_CONNECTION = "coldchain_mlflow"
 STORE_CONNECTION = "coldchain_store"
@@ -47,7 +47,7 @@ def connection_environment(*, with_key: bool) -> Environment:
 @contextmanager
 def connected(config: str | None = None, *, with_key: bool = False) -> Iterator["Services"]:
     """Within a task, point MLflow, boto3 and Coldchain's own functions at what the connections name."""
-    from coldchain.services import shared_services
+    from coldchain.workflows.services import shared_services
 
     with with_variables(connection_environment(with_key=with_key)):
         yield shared_services(config)

@@ -6,8 +6,8 @@ from typing import Any
 from airflow.sdk import Asset, XComArg, task_group
 
 from coldchain.airflow.operators import Call, ColdchainOperator
-from coldchain.stages import BUILD_STAGES
-from coldchain_registry.model_uri import ModelUri
+from coldchain.compiler.stages import BUILD_STAGES
+from coldchain_registry.mlflow.model_uri import ModelUri
 
 
 @task_group(group_id="export")
@@ -31,7 +31,7 @@ def export_model(
 
 
 def _pull(call: Call, model_uri: str) -> dict[str, Any]:
-    from coldchain import handover
+    from coldchain.workflows import handover
 
     call.show(ModelUri.parse(model_uri))
     ticket = handover.pull(call.services, model_uri, airflow=call.run)
@@ -40,7 +40,7 @@ def _pull(call: Call, model_uri: str) -> dict[str, Any]:
 
 
 def _build(call: Call, ticket: dict[str, Any], stage: str) -> dict[str, Any]:
-    from coldchain import handover
+    from coldchain.workflows import handover
 
     given = handover.Ticket(**ticket)
     call.show(given.attempt.uri)
@@ -48,7 +48,7 @@ def _build(call: Call, ticket: dict[str, Any], stage: str) -> dict[str, Any]:
 
 
 def _publish(call: Call, ticket: dict[str, Any]) -> dict[str, Any]:
-    from coldchain import handover
+    from coldchain.workflows import handover
 
     given = handover.Ticket(**ticket)
     call.show(given.attempt.uri)

@@ -12,11 +12,11 @@ from airflow.sdk.exceptions import AirflowFailException
 from coldchain.airflow.connections import connected, mlflow_ui
 from coldchain.isolation import ChildRaised
 from coldchain_registry.errors import ColdchainError, is_outage
-from coldchain_registry.model_uri import ModelUri
+from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.shortages import reporting_shortages
 
 if TYPE_CHECKING:
-    from coldchain.services import Services
+    from coldchain.workflows.services import Services
 
 MAX_REASON_LENGTH = 4000
 

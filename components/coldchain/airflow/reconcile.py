@@ -39,8 +39,8 @@ def promote_followers(exports: Any, config: str | None = None, signing_queue: st
 
 
 def _plan(call: Call) -> list[str]:
-    from coldchain.reconciling import Reconciler
-    from coldchain_registry.marks import RUN_TAG
+    from coldchain.workflows.reconcile import Reconciler
+    from coldchain_registry.reconcile.status_tags import RUN_TAG
 
     params, ours = call.context["params"], "{dag_id} {run_id}".format(**call.run)
     reconciler = Reconciler(call.services, params.get("retry", False), params.get("backfill"))
@@ -57,7 +57,7 @@ def _plan(call: Call) -> list[str]:
 
 
 def _promote(call: Call) -> list[dict[str, Any]]:
-    from coldchain.reconciling import Reconciler
+    from coldchain.workflows.reconcile import Reconciler
 
     reconciler = Reconciler(call.services, call.context["params"].get("retry", False))
     for change in reconciler.repair():

@@ -9,7 +9,7 @@ from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from coldchain.airflow.connections import connection_environment
 from coldchain.isolation import Child
-from coldchain.polling import pending_work
+from coldchain.workflows.polling import pending_work
 
 LONGEST_WAIT_SECONDS = 300
 _POLLS_BEFORE_REPEATING = 6

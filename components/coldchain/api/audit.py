@@ -5,10 +5,10 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from coldchain.config.settings import Config
 from coldchain.isolation import Child
-from coldchain.replay import replay_bundle
-from coldchain.services import Services
-from coldchain.settings import Config
+from coldchain.workflows.replay import replay_bundle
+from coldchain.workflows.services import Services
 from coldchain_registry.audit import Audit, run_audit
 from coldchain_registry.errors import UsageError
 from coldchain_registry.shortages import reporting_shortages

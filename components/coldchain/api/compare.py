@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from coldchain.api.local import local_work
-from coldchain.recipe import Recipe
-from coldchain.requirements import reporting_missing_frameworks
-from coldchain.services import Services
-from coldchain.settings import Config
+from coldchain.config.recipe import Recipe
+from coldchain.config.requirements import reporting_missing_frameworks
+from coldchain.config.settings import Config
+from coldchain.workflows.local import local_work
+from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Checks, Manifest
 from coldchain_registry.errors import UsageError
 from coldchain_registry.shortages import reporting_shortages
@@ -36,7 +36,7 @@ def compare(
     if not path.exists():
         raise UsageError(f"There is no bundle or file at {path}.")
     built = Manifest.read(path).recipe if path.is_dir() else {}
-    from coldchain.stages import compare as stage
+    from coldchain.compiler.stages import compare as stage
 
     if path.is_dir() and match:
         raise UsageError("--match is for a lone file. A bundle keeps the source's names.")

@@ -5,13 +5,13 @@ import logging
 from coldchain.api.audit import audit
 from coldchain.api.export import export
 from coldchain.api.promote import promote
-from coldchain.requirements import reporting_missing_frameworks
-from coldchain.services import Services
-from coldchain.settings import Config
+from coldchain.config.requirements import reporting_missing_frameworks
+from coldchain.config.settings import Config
+from coldchain.workflows.services import Services
 from coldchain_registry.audit import Audit
 from coldchain_registry.bundle import Record
-from coldchain_registry.moves import Promotion
-from coldchain_registry.publish import Export
+from coldchain_registry.promotion.moves import Promotion
+from coldchain_registry.publish.publishing import Export
 from coldchain_registry.shortages import reporting_shortages
 
 log = logging.getLogger(__name__)

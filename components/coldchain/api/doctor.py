@@ -9,10 +9,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
-from coldchain.recipe.targets import TARGET_NAMES
-from coldchain.requirements import installed_versions, missing
-from coldchain.services import Services
-from coldchain.settings import Config
+from coldchain.config.recipe.targets import TARGET_NAMES
+from coldchain.config.requirements import installed_versions, missing
+from coldchain.config.settings import Config
+from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import CheckFailed, ColdchainError, MissingExtra, UsageError
 from coldchain_registry.shortages import reporting_shortages
@@ -130,7 +130,7 @@ def _target(target: str, services: Services) -> str:
         needed_by = [name for name, recipe in services.settings.models.items() if target in recipe.targets]
         raise MissingExtra(f"{reason}\nThe recipe of {needed_by[0]} names it.") if needed_by else _Absent(reason)
     if target == "tfjs" and machine.tfjs_packages:
-        from coldchain.targets.tfjs.packages import tfjs_packages
+        from coldchain.compiler.targets.tfjs.packages import tfjs_packages
 
         tfjs_packages(machine)
     return ", ".join(f"{name} {version}" for name, version in installed_versions(target).items())

@@ -1,11 +1,11 @@
 """`export`: all five stages on one machine."""
 
-from coldchain import pipeline
-from coldchain.recipe import Recipe
-from coldchain.services import Services
-from coldchain.settings import Config
-from coldchain_registry.model_uri import ModelUri
-from coldchain_registry.publish import Export
+from coldchain.config.recipe import Recipe
+from coldchain.config.settings import Config
+from coldchain.workflows import pipeline
+from coldchain.workflows.services import Services
+from coldchain_registry.mlflow.model_uri import ModelUri
+from coldchain_registry.publish.publishing import Export
 from coldchain_registry.shortages import reporting_shortages
 
 

@@ -3,14 +3,14 @@
 import shutil
 from pathlib import Path
 
-from coldchain.api.local import local_work
-from coldchain.recipe import Recipe
-from coldchain.requirements import reporting_missing_frameworks
-from coldchain.services import Services
-from coldchain.settings import Config
-from coldchain.stages import BUILD_STAGES, run_stages
+from coldchain.compiler.stages import BUILD_STAGES, run_stages
+from coldchain.config.recipe import Recipe
+from coldchain.config.requirements import reporting_missing_frameworks
+from coldchain.config.settings import Config
+from coldchain.workflows.local import local_work
+from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Bundle
-from coldchain_registry.folders import bundle_folder
+from coldchain_registry.bundle.folders import bundle_folder
 from coldchain_registry.shortages import reporting_shortages
 
 

@@ -2,11 +2,11 @@
 
 from datetime import datetime, timedelta
 
-from coldchain.services import Services
-from coldchain.settings import Config
+from coldchain.config.settings import Config
+from coldchain.workflows.services import Services
+from coldchain_registry.audit.leftovers import Leftover, collect
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import UsageError
-from coldchain_registry.leftovers import Leftover, collect
 from coldchain_registry.shortages import reporting_shortages
 
 MAX_GRACE_HOURS = 100_000

@@ -2,12 +2,12 @@
 
 from datetime import UTC, datetime
 
-from coldchain.services import Services
-from coldchain.settings import Config
-from coldchain_registry.aliases import open_log, require_exported
+from coldchain.config.settings import Config
+from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import UsageError
-from coldchain_registry.log_entry import Entry
+from coldchain_registry.promotion.aliases import open_log, require_exported
+from coldchain_registry.promotion.log_entry import Entry
 from coldchain_registry.shortages import reporting_shortages
 
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from coldchain.services import Services
-from coldchain.settings import Config
+from coldchain.config.settings import Config
+from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import UsageError
 from coldchain_registry.shortages import reporting_shortages

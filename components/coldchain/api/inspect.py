@@ -5,20 +5,20 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from coldchain.api.local import local_work
-from coldchain.checks.samples import sample_specs
-from coldchain.freezing.freeze import freeze_source
-from coldchain.graph.graphdef import from_graph_def
-from coldchain.graph.model import Graph
-from coldchain.recipe import Recipe
-from coldchain.requirements import reporting_missing_frameworks
-from coldchain.services import Services
-from coldchain.settings import Config
-from coldchain.sources.base import Source
-from coldchain.sources.likely_ends import likely_inputs, likely_outputs
-from coldchain.sources.locate import locate
-from coldchain.sources.open import open_source, outline_source
-from coldchain.sources.safety import VARIABLE_OPS
+from coldchain.compiler.checks.probes.samples import sample_specs
+from coldchain.compiler.freezing.freeze import freeze_source
+from coldchain.compiler.graph.graphdef import from_graph_def
+from coldchain.compiler.graph.model import Graph
+from coldchain.compiler.sources.base import Source
+from coldchain.compiler.sources.guess_inputs_outputs import likely_inputs, likely_outputs
+from coldchain.compiler.sources.locate import locate
+from coldchain.compiler.sources.open import open_source, outline_source
+from coldchain.compiler.sources.safety import VARIABLE_OPS
+from coldchain.config.recipe import Recipe
+from coldchain.config.requirements import reporting_missing_frameworks
+from coldchain.config.settings import Config
+from coldchain.workflows.local import local_work
+from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Contract, Record
 from coldchain_registry.errors import Refused
 from coldchain_registry.shortages import reporting_shortages

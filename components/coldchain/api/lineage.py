@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from coldchain.services import Services
-from coldchain.settings import Config
-from coldchain_registry.lineage import Lineage, trace
+from coldchain.config.settings import Config
+from coldchain.workflows.services import Services
+from coldchain_registry.audit.lineage import Lineage, trace
 from coldchain_registry.shortages import reporting_shortages
 
 

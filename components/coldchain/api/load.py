@@ -12,14 +12,14 @@ import numpy as np
 
 from coldchain.api.pull import pull
 from coldchain.api.verify import verify
-from coldchain.arrays import Array, Arrays, Runner, as_array, numpy_dtype
-from coldchain.checks.timing import by_speed
-from coldchain.job import Machine
-from coldchain.settings import Config, load_settings
-from coldchain.targets import load_variant, missing
+from coldchain.compiler.checks.timing import by_speed
+from coldchain.compiler.targets import load_variant, missing
+from coldchain.config.job import Machine
+from coldchain.config.settings import Config, load_settings
+from coldchain.runtimes.arrays import Array, Arrays, Runner, as_array, numpy_dtype
 from coldchain_registry.bundle import Bundle, Domain, InputLimits, TensorSpec, shape_fits
 from coldchain_registry.errors import MissingExtra, UsageError, suggestion
-from coldchain_registry.pyfunc_loader import declining_errors, first_that_answers
+from coldchain_registry.publish.pyfunc_loader import declining_errors, first_that_answers
 from coldchain_registry.shortages import reporting_shortages
 
 _EXACT_INTEGER_BITS = {"openvino": 24, "tfjs": 31}

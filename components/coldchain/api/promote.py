@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Mapping
 
-from coldchain.services import Services, current_user
-from coldchain.settings import Config, Settings
-from coldchain_registry import promotion
+from coldchain.config.settings import Config, Settings
+from coldchain.workflows.services import Services, current_user
 from coldchain_registry.errors import UsageError, suggestion
-from coldchain_registry.model_uri import EXPORT_SUFFIX, ModelUri
-from coldchain_registry.moves import Move, Promotion
-from coldchain_registry.policy import AliasPolicy
-from coldchain_registry.promotion import GatesFailed
+from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
+from coldchain_registry.promotion import promote as promoting
+from coldchain_registry.promotion.moves import Move, Promotion
+from coldchain_registry.promotion.policy import AliasPolicy
+from coldchain_registry.promotion.promote import GatesFailed
 from coldchain_registry.shortages import reporting_shortages
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def promote(
     signer = None if dry_run else services.signer
     candidate = services.tracking.resolve(ModelUri(name, version))
     log.info("Verifying %s and running the gates", candidate.uri)
-    result = promotion.promote(services.registry, candidate, move, policy, signer)
+    result = promoting.promote(services.registry, candidate, move, policy, signer)
     if result.outcome == "refused" and not dry_run:
         raise GatesFailed(result)
     return result

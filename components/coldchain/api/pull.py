@@ -3,15 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
-from coldchain.services import Services
-from coldchain.settings import Config
-from coldchain_registry.aliases import find_record
+from coldchain.config.settings import Config
+from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Bundle
-from coldchain_registry.folders import bundle_folder
-from coldchain_registry.keys import read_public_keys
-from coldchain_registry.model_uri import ModelUri
+from coldchain_registry.bundle.folders import bundle_folder
+from coldchain_registry.mlflow.model_uri import ModelUri
+from coldchain_registry.promotion.aliases import find_record
+from coldchain_registry.publish.stored_bundle import fetch_bundle
 from coldchain_registry.shortages import reporting_shortages
-from coldchain_registry.stored_bundle import fetch_bundle
+from coldchain_registry.signing.keys import read_public_keys
 
 
 @reporting_shortages()

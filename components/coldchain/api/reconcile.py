@@ -2,17 +2,17 @@
 
 import logging
 
-from coldchain import pipeline
+from coldchain.config.settings import Config
 from coldchain.isolation import ChildRaised
-from coldchain.reconciling import Failure, Reconciler
-from coldchain.services import Services, current_user
-from coldchain.settings import Config
+from coldchain.workflows import pipeline
+from coldchain.workflows.reconcile import Failure, Reconciler
+from coldchain.workflows.services import Services, current_user
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import CheckFailed, UsageError
-from coldchain_registry.following import StepResult
-from coldchain_registry.marks import Attempt
-from coldchain_registry.planning import Waiting
-from coldchain_registry.publish import Export
+from coldchain_registry.publish.publishing import Export
+from coldchain_registry.reconcile.following import StepResult
+from coldchain_registry.reconcile.planning import Waiting
+from coldchain_registry.reconcile.status_tags import Attempt
 from coldchain_registry.shortages import reporting_shortages
 
 log = logging.getLogger(__name__)

@@ -1,9 +1,9 @@
 """`rollback`: give an alias back to its previous holder."""
 
-from coldchain.services import Services, current_user
-from coldchain.settings import Config
-from coldchain_registry.moves import Move, Promotion
-from coldchain_registry.rollback import roll_back
+from coldchain.config.settings import Config
+from coldchain.workflows.services import Services, current_user
+from coldchain_registry.promotion.moves import Move, Promotion
+from coldchain_registry.promotion.rollback import roll_back
 from coldchain_registry.shortages import reporting_shortages
 
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from coldchain.services import Services
-from coldchain.settings import Config
+from coldchain.config.settings import Config
+from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Bundle
-from coldchain_registry.keys import read_public_keys
 from coldchain_registry.shortages import reporting_shortages
-from coldchain_registry.signing import verify_bundle
+from coldchain_registry.signing.keys import read_public_keys
+from coldchain_registry.signing.signatures import verify_bundle
 
 
 @reporting_shortages()

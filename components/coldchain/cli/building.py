@@ -10,7 +10,7 @@ from coldchain.cli.app import Outcome, command
 from coldchain.cli.summaries import bundle_summary, export_rows, rows
 
 if TYPE_CHECKING:
-    from coldchain.recipe import Recipe
+    from coldchain.config.recipe import Recipe
     from coldchain_registry.bundle import Checks
 
 Source = Annotated[str, Argument(help="A model's file or folder, a Hub URL, or a models:/ URI.")]

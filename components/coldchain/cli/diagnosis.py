@@ -13,7 +13,7 @@ from coldchain.cli.building import Source
 from coldchain.cli.summaries import contract_rows, rows
 
 if TYPE_CHECKING:
-    from coldchain.recipe import Recipe
+    from coldchain.config.recipe import Recipe
 
 _OPS_SHOWN = 12
 _STATE_STYLES = {"ok": "green", "absent": "dim", "broken": "bold red"}

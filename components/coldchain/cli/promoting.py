@@ -11,8 +11,8 @@ from coldchain.cli.summaries import rows
 from coldchain_registry.errors import CheckFailed, UsageError
 
 if TYPE_CHECKING:
-    from coldchain_registry.log_entry import Entry
-    from coldchain_registry.moves import Promotion
+    from coldchain_registry.promotion.log_entry import Entry
+    from coldchain_registry.promotion.moves import Promotion
 
 Name = Annotated[str, Argument(help="An exported model, such as digits-frozen.")]
 Alias = Annotated[str, Option("--alias", metavar="ALIAS", help="Such as production.")]

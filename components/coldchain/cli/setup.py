@@ -5,8 +5,8 @@ from pathlib import Path
 
 import coldchain
 from coldchain.cli.app import Outcome, command
+from coldchain.cli.maintenance import audit_verdict
 from coldchain.cli.summaries import export_rows, rows
-from coldchain.cli.upkeep import audit_verdict
 from coldchain_registry.errors import VerificationFailed
 
 

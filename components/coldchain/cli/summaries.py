@@ -6,7 +6,7 @@ from rich.filesize import decimal
 
 if TYPE_CHECKING:
     from coldchain_registry.bundle import Bundle, Contract, SourceInfo
-    from coldchain_registry.publish import Export
+    from coldchain_registry.publish.publishing import Export
 
 
 def rows(title: str, pairs: list[tuple[str, object]]) -> str:

@@ -6,24 +6,24 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from coldchain_registry import exports
-from coldchain_registry.aliases import HEAD_TAG, require_exported
 from coldchain_registry.audit.bundles import audit_bundle, audit_source, subject_of
 from coldchain_registry.audit.findings import Audit, Finding, Note, Remark
+from coldchain_registry.audit.leftovers import find_leftovers
 from coldchain_registry.audit.promotions import audit_aliases, audit_log
 from coldchain_registry.bundle import SourceInfo
 from coldchain_registry.errors import UsageError, VerificationFailed
-from coldchain_registry.exports import ExportRecord
-from coldchain_registry.leftovers import find_leftovers
-from coldchain_registry.model_uri import EXPORT_SUFFIX
-from coldchain_registry.promotion_log import HEAD_FORM, Log, examine_log, logged_names
-from coldchain_registry.registry import Registry
-from coldchain_registry.signed_metrics import judged_training
+from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
+from coldchain_registry.promotion.aliases import HEAD_TAG, require_exported
+from coldchain_registry.promotion.log import HEAD_FORM, Log, examine_log, logged_names
+from coldchain_registry.promotion.signed_metrics import judged_training
+from coldchain_registry.publish import exports
+from coldchain_registry.publish.exports import ExportRecord
+from coldchain_registry.publish.registry import Registry
+from coldchain_registry.publish.stored_bundle import StoredBundle, fetch_bundle
 from coldchain_registry.store import in_parallel
-from coldchain_registry.stored_bundle import StoredBundle, fetch_bundle
 
 if TYPE_CHECKING:
-    from coldchain_registry.tracking import Model, Version
+    from coldchain_registry.mlflow.tracking import Model, Version
 
 __all__ = ["Audit", "Finding", "Note", "Remark", "Replay", "run_audit"]
 

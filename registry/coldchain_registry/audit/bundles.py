@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from coldchain_registry import exports
 from coldchain_registry.audit.findings import Finding, Note, Remark
 from coldchain_registry.bundle import SIGNATURE_FILE, Checks, Contract, Manifest, SourceInfo
-from coldchain_registry.digests import FileDigests, differences, json_digest
+from coldchain_registry.bundle.digests import FileDigests, differences, json_digest
 from coldchain_registry.errors import VerificationFailed
-from coldchain_registry.exports import ExportRecord
-from coldchain_registry.kept_sources import kept_wrapper, source_files
-from coldchain_registry.publish import version_tags
-from coldchain_registry.registry import Registry
-from coldchain_registry.stored_bundle import (
+from coldchain_registry.publish import exports
+from coldchain_registry.publish.exports import ExportRecord
+from coldchain_registry.publish.kept_sources import kept_wrapper, source_files
+from coldchain_registry.publish.publishing import version_tags
+from coldchain_registry.publish.registry import Registry
+from coldchain_registry.publish.stored_bundle import (
     StoredBundle,
     copy_differences,
     read_signed,
@@ -21,7 +21,7 @@ from coldchain_registry.stored_bundle import (
 )
 
 if TYPE_CHECKING:
-    from coldchain_registry.tracking import Version
+    from coldchain_registry.mlflow.tracking import Version
 
 _DOCUMENTS = (SIGNATURE_FILE, Manifest.file_name, Contract.file_name, Checks.file_name)
 

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from coldchain_registry import exports
-from coldchain_registry.aliases import shown_length, truncation
 from coldchain_registry.audit.findings import Finding, Note, Remark
-from coldchain_registry.model_uri import ModelUri
-from coldchain_registry.promotion_log import Log
+from coldchain_registry.mlflow.model_uri import ModelUri
+from coldchain_registry.promotion.aliases import shown_length, truncation
+from coldchain_registry.promotion.log import Log
+from coldchain_registry.publish import exports
 
 if TYPE_CHECKING:
-    from coldchain_registry.tracking import Model, Version
+    from coldchain_registry.mlflow.tracking import Model, Version
 
 
 def audit_log(

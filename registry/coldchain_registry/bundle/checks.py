@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from coldchain_registry.bundle.digests import FileDigests
 from coldchain_registry.bundle.documents import Document, Record
-from coldchain_registry.digests import FileDigests
 
 Verdict = Literal["pass", "approximate", "inconclusive", "fail"]
 """A lower-precision variant within its accuracy budget is approximate, and never a pass."""

@@ -11,7 +11,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
-from coldchain_registry.digests import FileDigests, json_digest
+from coldchain_registry.bundle.digests import FileDigests, json_digest
 from coldchain_registry.errors import VerificationFailed
 from coldchain_registry.shortages import reporting_shortages
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from coldchain.cli.recipe_flags import checking, grafting, source, targets
 
 if TYPE_CHECKING:
-    from coldchain.recipe import Recipe
+    from coldchain.config.recipe import Recipe
 
 RECIPE_FLAGS = {
     name: parameter
@@ -17,7 +17,7 @@ RECIPE_FLAGS = {
 
 def recipe_from_flags(flags: dict[str, Any]) -> "Recipe":
     """A recipe in which only the flags that were given are set, so that the others come from the settings."""
-    from coldchain.recipe import Recipe
+    from coldchain.config.recipe import Recipe
 
     unset = [name for name, value in flags.items() if value is None or value is False or value == []]
     return Recipe.of(**{name: value for name, value in flags.items() if name not in unset})

@@ -1,0 +1,1 @@
+"""From a saved model to checked files. This is the only part of Coldchain that needs TensorFlow."""

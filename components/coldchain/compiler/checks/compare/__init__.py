@@ -1,0 +1,1 @@
+"""Running a variant on the probes, and judging its outputs against the source's."""

@@ -1,0 +1,79 @@
+"""Judging a model file as it is now, in the worker: a bundle's variant, or a lone file that another tool made."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from coldchain.compiler.checks.compare.accuracy import check_accuracy
+from coldchain.compiler.checks.compare.judge import DOES_NOT_LOAD, failed, judge
+from coldchain.compiler.checks.compare.pairing import by_name, pair_inputs, pair_outputs
+from coldchain.compiler.checks.compare.variants import check_variant
+from coldchain.compiler.graph.errors import brief
+from coldchain.compiler.probe_file import read_probes
+from coldchain.compiler.targets import find_target
+from coldchain.compiler.targets.worker import in_worker
+from coldchain.config.job import Machine
+from coldchain.runtimes.arrays import Arrays, Runner
+from coldchain_registry.bundle import Contract, Manifest, OutputCheck, VariantCheck
+from coldchain_registry.errors import Refused
+
+
+def judge_paired(
+    run: Runner, ends: Contract, contract: Contract, reference: Path, told: Mapping[str, str]
+) -> tuple[VariantCheck, dict[str, str], dict[str, str]]:
+    """Judge a runner whose inputs and outputs are `ends`. Also returns its name for each input and each output."""
+    inputs = pair_inputs(contract.inputs, ends.inputs, told)
+    first = next(read_probes(reference, contract))
+
+    def raw(feed: Arrays) -> Arrays:
+        return run({theirs: feed[ours] for ours, theirs in inputs.items()})
+
+    def first_results() -> Arrays:
+        with suppress(Exception):  # each runtime has exceptions of its own, and the judge reports them
+            return raw(first.inputs)
+        return {}
+
+    outputs = pair_outputs(first.outputs, first_results, by_name(contract.outputs, ends.outputs, told), ends.outputs)
+    if lacking := [name for name in contract.outputs if name not in outputs]:
+        return failed(contract, f"the file has no output for {', '.join(lacking)}"), inputs, outputs
+
+    def renamed(feed: Arrays) -> Arrays:
+        results = raw(feed)
+        return {ours: results[theirs] for ours, theirs in outputs.items()}
+
+    return judge(renamed, read_probes(reference, contract), contract), inputs, outputs
+
+
+def judge_lone(
+    target: str, file: str, ours: dict[str, Any], reference: str, told: dict[str, str], settings: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, str], dict[str, str]]:
+    """`judge_paired` for an ONNX or LiteRT file, with JSON arguments and results, for the worker."""
+    module: Any = find_target(target)
+    with ExitStack() as stack:
+        try:
+            ends = module.ends_of(Path(file))
+            run = stack.enter_context(module.load(Path(file), ends, Machine(**settings)))
+        except Exception as error:  # each runtime has exceptions of its own
+            return failed(Contract(**ours), f"{DOES_NOT_LOAD}: {brief(error)}").model_dump(), {}, {}
+        check, inputs, outputs = judge_paired(run, ends, Contract(**ours), Path(reference), told)
+    return check.model_dump(), inputs, outputs
+
+
+def judge_in_bundle(bundle: Path, name: str, reference: Path, budget: float, machine: Machine) -> VariantCheck:
+    """Check a variant of a bundle in the worker. `budget` is for one of a lower precision."""
+    arguments = (str(bundle.absolute()), name, str(reference.absolute()), budget, machine.model_dump(mode="json"))
+    return VariantCheck(**in_worker(_judge_variant, *arguments, what=f"The {name} variant's runtime", machine=machine))
+
+
+def _judge_variant(bundle: str, name: str, reference: str, budget: float, settings: dict[str, Any]) -> dict[str, Any]:
+    variant = Manifest.read(Path(bundle)).variants[name]
+    arguments = (Path(bundle), name, variant, Path(reference), Machine(**settings))
+    if variant.precision == "float32":
+        return check_variant(*arguments).model_dump()
+    try:
+        return check_accuracy(*arguments, budget).model_dump()
+    except Refused as error:  # too few samples
+        unjudged = OutputCheck(verdict="inconclusive", reason=" ".join(str(error).split()).rstrip("."))
+        outputs = dict.fromkeys(Contract.read(Path(bundle)).outputs, unjudged)
+        return VariantCheck(verdict="inconclusive", outputs=outputs).model_dump()

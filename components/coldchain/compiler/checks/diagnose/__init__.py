@@ -1,0 +1,1 @@
+"""Finding where a fault is, and what the check did not reach."""

@@ -1,0 +1,35 @@
+"""The user's own inputs: read from a file or a folder, held to the contract, and handed out a batch at a time."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from coldchain.compiler.checks.probes.samples.fitting import Inputs, conform
+from coldchain.compiler.checks.probes.samples.numpy_files import numpy_feeds, numpy_specs
+from coldchain.runtimes.arrays import Arrays
+from coldchain_registry.bundle import TensorSpec
+from coldchain_registry.errors import UsageError
+
+__all__ = ["conform", "read_samples", "sample_specs"]
+
+_TABLES = (".csv", ".tsv", ".txt")
+_NUMPY = (".npz", ".npy")
+
+
+def read_samples(path: Path, inputs: Inputs, pixel_range: tuple[float, float] = (0, 255)) -> Iterator[Arrays]:
+    """Each feed has every input, except that a folder of images gives only those that an image can."""
+    if path.is_dir():
+        from coldchain.compiler.checks.probes.samples.images import image_feeds
+
+        return image_feeds(path, inputs, pixel_range)
+    if path.suffix.lower() in _TABLES:
+        from coldchain.compiler.checks.probes.samples.tables import table_feeds
+
+        return table_feeds(path, inputs)
+    if path.suffix.lower() in _NUMPY:
+        return numpy_feeds(path, inputs)
+    raise UsageError(f"Cannot read the samples {path.name}. They must be .npz, .npy, .csv or a folder of images.")
+
+
+def sample_specs(path: Path | None) -> dict[str, TensorSpec]:
+    """The inputs that samples imply, for a model that does not declare its own. Only arrays say enough."""
+    return numpy_specs(path) if path and path.is_file() and path.suffix.lower() in _NUMPY else {}

@@ -1,0 +1,176 @@
+"""Running the source on every probe, to have the outputs that each variant must match."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coldchain.compiler.checks.diagnose.branches import untaken_branches
+from coldchain.compiler.checks.differences import widened
+from coldchain.compiler.checks.probes.edges import Edges
+from coldchain.compiler.checks.probes.samples import conform, read_samples
+from coldchain.compiler.checks.probes.synthetic import Inventor
+from coldchain.compiler.checks.reference.recording import record
+from coldchain.compiler.checks.sessions import loop_guard
+from coldchain.compiler.freezing.freeze import Frozen
+from coldchain.compiler.graph.errors import NEEDS_ONEDNN, brief
+from coldchain.compiler.probe_file import Origin, Probe, feed_digest, read_probes
+from coldchain.config.recipe import Recipe
+from coldchain.runtimes.arrays import Arrays, is_float
+from coldchain_registry.bundle import Contract
+from coldchain_registry.errors import ColdchainError, Refused, UsageError
+
+log = logging.getLogger(__name__)
+
+STEPS = 4
+_MOST_ENDLESS = 3
+_BASE_OF_EDGES = 3  # edges vary the third synthetic probe, which has a few rows of modest values
+
+
+@dataclass(frozen=True)
+class Example:
+    """MLflow's input example, if there is one. It was logged for the model without its grafts."""
+
+    value: Any
+    ungrafted: Contract
+
+
+@dataclass(frozen=True)
+class Recorded:
+    probes: Counter[str]
+    dropped: int
+    untaken: list[str]
+
+
+def record_reference(frozen: Frozen, recipe: Recipe, example: Example, path: Path) -> Recorded:
+    """Write to `path` the probes that the source accepts: the samples, then the example, then made-up ones."""
+    with loop_guard(frozen.graph) as guard:
+        asking = _Asking(frozen, guard)
+        counts = record(frozen, asking.probes(recipe, example), recipe.tolerances, path, asking.edges)
+    feeds = (probe.inputs for probe in read_probes(path, frozen.graph.contract))
+    return Recorded(counts, asking.dropped, untaken_branches(frozen.graph, feeds))
+
+
+class _Asking:
+    def __init__(self, frozen: Frozen, guard: Callable[[Arrays], None]) -> None:
+        self.frozen, self.guard = frozen, guard
+        contract = frozen.graph.contract
+        self.inputs = {name: spec for name, spec in contract.inputs.items() if name not in frozen.initial_state}
+        self.inventor = Inventor(frozen.graph, self.inputs)
+        self.edges = Edges(frozen.graph, self.inputs)
+        self.made_up: list[Arrays] = []
+        self.dropped = 0
+        self.rejections: list[Exception] = []
+        self.undefined: Probe | None = None
+
+    def probes(self, recipe: Recipe, example: Example) -> Iterator[Probe]:
+        first: dict[bool, Probe] = {}
+        for part in (self._samples(recipe), self._example(example, recipe), self._made_up()):
+            for probe in part:
+                if not first:
+                    self.inventor.seen = {name: value.shape for name, value in probe.inputs.items()}
+                first.setdefault(probe.origin == "synthetic", probe)
+                yield probe
+        if first and self.frozen.initial_state:
+            yield from self._steps(first[max(first)].inputs)
+        elif not first and self.undefined:
+            yield self.undefined
+        elif not first and (ours := [error for error in self.rejections if isinstance(error, ColdchainError)]):
+            raise ours[0]  # a graft's own error
+        elif not first:
+            cause = brief(self.rejections[0], 200)
+            way_out = "" if NEEDS_ONEDNN in cause else "\n  Pass real ones with --samples."
+            raise Refused(f"it rejects every made-up input: {cause}{way_out}")
+        yield from self._at_edges()
+
+    def _ask(self, origin: Origin, feed: Arrays) -> Probe:
+        inputs = self.frozen.initial_state | feed
+        return Probe(origin, inputs, self.frozen.reference(inputs))
+
+    def _completed(self, feed: Arrays) -> Arrays:
+        """Images and the example may leave some inputs open, which get made-up values."""
+        return feed if feed.keys() == self.inputs.keys() else next(self.inventor.forms(0)) | feed
+
+    def _samples(self, recipe: Recipe) -> Iterator[Probe]:
+        for feed in read_samples(recipe.samples, self.inputs, recipe.pixel_range) if recipe.samples else ():
+            try:
+                probe = self._ask("sample", self._completed(feed))
+            except (ColdchainError, MemoryError):
+                raise
+            except Exception as error:  # the source's own code runs here, and may raise anything
+                raise Refused(f"it fails on the samples: {brief(error)}") from error
+            yield probe
+
+    def _example(self, example: Example, recipe: Recipe) -> Iterator[Probe]:
+        if example.value is None or recipe.pre_graft:
+            return
+        known = {name: spec for name, spec in self.inputs.items() if name in example.ungrafted.inputs}
+        try:
+            probe = self._ask("example", self._completed(conform(example.value, known, "it")))
+        except Exception as error:  # likewise
+            if not ((recipe.inputs or recipe.pins) and isinstance(error, UsageError)):
+                log.warning("The MLflow input example is not among the probes: %s", brief(error))
+        else:
+            yield probe
+
+    def _made_up(self) -> Iterator[Probe]:
+        asked: set[str] = set()
+        for number in range(len(self.inventor.batches)):
+            hopeless = self.dropped == number == 2
+            probe = None if hopeless else self._first_accepted(self.inventor.forms(number))
+            if probe is None:
+                self.dropped = len(self.inventor.batches) if hopeless else self.dropped + 1
+                if hopeless:
+                    return
+            elif (key := feed_digest(probe.inputs)) not in asked:
+                asked.add(key)
+                self.inventor.accepted()
+                self.made_up += [probe.inputs] if len(self.made_up) < _BASE_OF_EDGES else []
+                yield probe
+
+    def _first_accepted(self, forms: Iterable[Arrays]) -> Probe | None:
+        for feed in forms:
+            if sum(isinstance(error, TimeoutError) for error in self.rejections) >= _MOST_ENDLESS:
+                break
+            try:
+                self.guard(self.frozen.initial_state | feed)
+                probe = self._ask("synthetic", feed)
+            except Exception as error:  # likewise
+                self.rejections.append(error.with_traceback(None))
+                continue
+            if not _undefined(probe.outputs):
+                return probe
+            self.undefined = self.undefined or probe
+        return None
+
+    def _at_edges(self) -> Iterator[Probe]:
+        """Those that the source answers with finite numbers. Nothing says that it must take any."""
+        asked = set(map(feed_digest, self.made_up))
+        for feed in self.edges.feeds(self.made_up[-1]) if self.made_up else ():
+            if (key := feed_digest(feed)) in asked:
+                continue
+            asked.add(key)
+            try:
+                self.guard(feed)
+                probe = self._ask("edge", feed)
+            except TimeoutError:
+                return
+            except Exception:  # likewise
+                continue
+            if all(np.isfinite(widened(value)).all() for value in probe.outputs.values() if is_float(value)):
+                yield probe
+
+    def _steps(self, inputs: Arrays) -> Iterator[Probe]:
+        for _ in range(STEPS):
+            yield (probe := self._ask("step", inputs))
+            inputs = inputs | {name: probe.outputs[end] for name, end in self.frozen.graph.contract.state.items()}
+
+
+def _undefined(outputs: Arrays) -> bool:
+    """NaN throughout an example's result is how a model rejects it. Runtimes differ in what they make of that."""
+    spread = (np.isnan(widened(value)) for value in outputs.values() if is_float(value) and value.size)
+    return any((nan.reshape(len(nan), -1).all(1).any() if nan.ndim > 1 else nan.all()) for nan in spread)

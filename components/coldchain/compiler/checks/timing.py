@@ -1,0 +1,112 @@
+"""Timing the variants of a bundle. They take turns, so that a busy moment slows them all alike."""
+
+import importlib
+import os
+import platform
+import re
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+
+from coldchain.compiler.probe_file import Probe, read_probes
+from coldchain.compiler.targets import load_variant
+from coldchain.compiler.targets.fixed_shapes import fits
+from coldchain.config.job import Machine
+from coldchain.runtimes.arrays import Arrays, Runner
+from coldchain_registry.bundle import Contract, Manifest, Timing, Variant
+from coldchain_registry.publish.pyfunc_loader import import_onnxruntime, import_openvino
+
+ROUNDS = 5
+TURN_SECONDS = 0.04
+_IMPORTS: dict[str, Callable[[], object]] = {
+    "onnx": import_onnxruntime,
+    "openvino": import_openvino,
+    "litert": lambda: importlib.import_module("ai_edge_litert.interpreter"),
+}
+
+
+def time_variants(bundle: Path, reference: Path, batch_size: int, threads: int, machine: Machine) -> dict[str, Timing]:
+    """Time every variant in the manifest on the same input. Loading is timed apart from importing the runtime."""
+    contract, variants = Contract.read(bundle), Manifest.read(bundle).variants
+    probes = read_probes(reference, contract)
+    probe = next((item for item in probes if all(fits(item, one.input_shapes) for one in variants.values())), None)
+    if probe is None:
+        return {}
+    runners, load_seconds = {}, {}
+    with ExitStack() as stack:
+        for name, variant in variants.items():
+            _IMPORTS.get(variant.target, lambda: None)()
+            started = time.perf_counter()
+            runners[name] = stack.enter_context(load_variant(bundle, variant, contract, machine, threads))
+            load_seconds[name] = time.perf_counter() - started
+        feed = _warmed_up(runners.values(), probe, contract, batch_size)
+        seconds = interleaved(runners, feed)
+    rows = next((len(value) for value in feed.values() if value.ndim), 1)
+    return {
+        name: Timing(
+            batch_size=rows,
+            threads=threads,
+            p50_ms=_rounded(np.percentile(calls, 50) * 1000),
+            p95_ms=_rounded(np.percentile(calls, 95) * 1000),
+            per_second=_rounded(rows / np.mean(calls)),
+            load_ms=_rounded(load_seconds[name] * 1000),
+        )
+        for name, calls in seconds.items()
+    }
+
+
+def interleaved(runners: Mapping[str, Runner], feed: Arrays) -> dict[str, list[float]]:
+    """The seconds that each call took. In each round a runner is called until its turn is up, and at least once."""
+    seconds: dict[str, list[float]] = {name: [] for name in runners}
+    for _ in range(ROUNDS):
+        for name, run in runners.items():
+            turn_ends = (now := time.perf_counter()) + TURN_SECONDS
+            while now < turn_ends:
+                started = now
+                run(feed)
+                now = time.perf_counter()
+                seconds[name].append(now - started)
+    return seconds
+
+
+def by_speed(variants: Mapping[str, Variant]) -> list[str]:
+    """The full-precision variants that a Python process can run and that keep every shape, fastest first."""
+    times = {
+        name: variant.timing.p50_ms if variant.timing else np.inf
+        for name, variant in variants.items()
+        if variant.precision == "float32" and variant.target != "tfjs" and not variant.input_shapes
+    }
+    return sorted(times, key=times.__getitem__)
+
+
+def hardware() -> str:
+    processor = platform.processor()
+    with suppress(OSError):
+        names = re.findall(r"(?m)^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(encoding="utf-8"))
+        processor = names[0] if names else processor
+    return (
+        f"{processor or 'unknown processor'}, {platform.machine()}, {os.cpu_count()} logical cores, {platform.system()}"
+    )
+
+
+def _warmed_up(runners: Iterable[Runner], probe: Probe, contract: Contract, batch_size: int) -> Arrays:
+    """The probe's rows, repeated up to `batch_size`; or the probe as it is, if its first axis is not a batch."""
+    resized = dict(probe.inputs)
+    for name, value in probe.inputs.items():
+        if value.size and value.ndim and (contract.inputs[name].shape or (None,))[0] is None:
+            resized[name] = value[np.arange(batch_size) % len(value)]
+    runners = list(runners)
+    with suppress(Exception):  # each runtime has exceptions of its own
+        for run in runners:
+            run(resized)
+        return resized
+    for run in runners:
+        run(probe.inputs)
+    return probe.inputs
+
+
+def _rounded(value: float | np.floating) -> float:
+    return float(f"{value:.4g}")

@@ -1,0 +1,82 @@
+"""Running a graph in TensorFlow."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import tensorflow as tf
+
+from coldchain.compiler.graph.graphdef import to_graph_def
+from coldchain.compiler.graph.model import Graph
+from coldchain.runtimes.arrays import Arrays, Runner, as_array
+from coldchain_registry.bundle import Contract
+
+_remapping = ContextVar("remapping", default=True)
+
+
+@contextmanager
+def without_remapping() -> Iterator[None]:
+    """Within this, TensorFlow's remapper leaves alone the functions that are called and the sessions that are made.
+
+    The remapper replaces groups of ops by fused kernels, some of them wrongly, so a reference must not go through it.
+    """
+    token = _remapping.set(False)
+    before = tf.config.optimizer.get_experimental_options().get("remapping")
+    tf.config.optimizer.set_experimental_options({"remapping": False})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"remapping": before})
+        _remapping.reset(token)
+
+
+def session_config(threads: int = 0) -> Any:
+    """CPU only, so that a check gives the same verdict on every worker. Zero threads means TensorFlow's choice."""
+    config = tf.compat.v1.ConfigProto(
+        device_count={"GPU": 0},
+        allow_soft_placement=True,
+        intra_op_parallelism_threads=threads,
+        inter_op_parallelism_threads=threads,
+        use_per_session_threads=bool(threads),
+    )
+    if not _remapping.get():
+        config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
+    return config
+
+
+def session_runner(session: Any, ends: Contract, pins: Arrays | None = None) -> Runner:
+    """Feed and fetch a session's tensors under the names in `ends`. `pins` is fed on every call."""
+    fetches = {name: spec.tensor for name, spec in ends.outputs.items()}
+
+    def run(feed: Arrays) -> Arrays:
+        tensors = {spec.tensor: feed[name] for name, spec in ends.inputs.items()}
+        return {name: as_array(value) for name, value in session.run(fetches, tensors | (pins or {})).items()}
+
+    return run
+
+
+@contextmanager
+def graph_def_runner(graph_def: Any, contract: Contract, threads: int = 0) -> Iterator[Runner]:
+    with tf.Graph().as_default() as imported:
+        tf.import_graph_def(graph_def, name="")
+    del graph_def
+    session = tf.compat.v1.Session(graph=imported, config=session_config(threads))
+    try:  # `with session` would make its graph the default one, and so switch eager execution off for the caller
+        yield session_runner(session, contract)
+    finally:
+        session.close()
+
+
+def import_into_function(graph: Graph, inputs: Sequence[Any]) -> list[Any]:
+    """Apply `graph` to tensors inside a `tf.function`, and return its outputs in order."""
+    # Eager TensorFlow has one library for the whole process, where a name that is already taken keeps its old body.
+    names = {name: f"{name}_{uuid.uuid4().hex}" for name in graph.functions}
+    graph = graph.copy()
+    graph.functions = {names[name]: body for name, body in graph.functions.items()}
+    for node in graph.nodes():
+        node.rename_functions(names)
+    feeds = {f"{name}:0": tensor for name, tensor in zip(graph.main.inputs, inputs, strict=True)}
+    fetches = [f"{name}:0" for name in graph.main.outputs]
+    return list(tf.import_graph_def(to_graph_def(graph), input_map=feeds, return_elements=fetches, name="model"))

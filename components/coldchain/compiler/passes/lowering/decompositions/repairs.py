@@ -1,0 +1,93 @@
+"""Rules that keep an op, and put right around it what some runtime makes of it. Each is applied once."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from coldchain.compiler.graph.node import Node
+from coldchain.compiler.passes.lowering.rules import Rule, same_op
+
+
+def _atan2(node: Node, y: Any, x: Any) -> Any:
+    """Converters lose the sign of a zero, which tells the side of the cut. LiteRT does not broadcast."""
+
+    def is_negative(value: Any) -> Any:
+        return (value < 0) | (1 / value < 0)
+
+    zero, slope = tf.zeros([], x.dtype), tf.abs(y) / tf.abs(x)
+    angle = tf.where(tf.equal(y, 0), zero, tf.atan2(tf.minimum(slope, 1e30), tf.ones_like(slope)))
+    angle = tf.where(is_negative(x), np.pi - angle, angle)
+    return tf.where(is_negative(y), -angle, angle)
+
+
+def _integer_sum(node: Node, x: Any, axes: Any) -> Any:
+    """ONNX Runtime adds integers as float64, which holds the sums of their halves exactly."""
+    add = partial(tf.reduce_sum, axis=axes, keepdims=node.attr("keep_dims"))
+    if x.dtype != tf.int64:
+        return tf.cast(add(tf.cast(x, tf.int64)), tf.int32) if x.dtype == tf.int32 else None
+    high = tf.truncatediv(x, tf.constant(2**32, tf.int64))
+    return add(high) * 2**32 + add(x - high * 2**32)
+
+
+def _unsorted_segments(node: Node, data: Any, segments: Any, count: Any) -> Any:
+    """Rows of a negative segment go to one that is cut off. A segment with no rows is finite."""
+    result = same_op(node, data, tf.where(segments < 0, tf.cast(count, segments.dtype), segments), count + 1)[:-1]
+    if node.op.endswith("Prod") or not data.dtype.is_floating:
+        return result
+    return tf.maximum(result, data.dtype.min) if node.op.endswith("Max") else tf.minimum(result, data.dtype.max)
+
+
+def _sorted_segments(node: Node, data: Any, segments: Any) -> Any:
+    """The extreme of a segment with no rows is zero."""
+    sizes = tf.math.segment_sum(tf.ones_like(data, tf.float32), segments)
+    return tf.where(sizes > 0, same_op(node, data, segments), tf.zeros([], data.dtype))
+
+
+def _spread(x: Any, zeros: Any) -> Any:
+    """TF.js broadcasts a size of one to zero in arithmetic alone."""
+    return x | tf.cast(zeros, tf.bool) if x.dtype == tf.bool else x + tf.cast(zeros, x.dtype)
+
+
+def _select(node: Node, *inputs: Any) -> Any:
+    if all(x.shape.is_fully_defined() for x in inputs) or inputs[1].dtype == tf.string:
+        return None
+    first, second, third = (tf.zeros_like(x, tf.int32) for x in inputs)
+    zeros = first + second + third
+    return tf.where(*(_spread(x, zeros) for x in inputs))
+
+
+def _broadcast(node: Node, x: Any, shape: Any) -> Any:
+    return None if x.dtype == tf.string else _spread(x, tf.zeros(shape, tf.int32))
+
+
+def _top_k(node: Node, x: Any, count: Any) -> Any:
+    """TF.js loses its way among minus infinities."""
+    if not x.dtype.is_floating:
+        return None
+    values, places = tf.math.top_k(tf.maximum(x, x.dtype.min), count, index_type=node.outputs()[1][1])
+    return tf.where(values > x.dtype.min, values, tf.constant(-np.inf, x.dtype)), places
+
+
+def _of_floats(rule: Rule) -> Rule:
+    return lambda node, *inputs: rule(*inputs) if inputs[0].dtype.is_floating else None
+
+
+RULES: dict[str, Rule] = {
+    "Atan2": _atan2,
+    "BroadcastTo": _broadcast,
+    # OpenVINO takes "greater" for "not at most", which NaN is too.
+    "Greater": _of_floats(lambda x, y: tf.less(y, x)),
+    "GreaterEqual": _of_floats(lambda x, y: tf.less_equal(y, x)),
+    # LiteRT's converter makes the same mistake with a negated comparison.
+    "LogicalNot": lambda node, x: tf.equal(tf.cast(x, tf.int32), 0),
+    "SegmentMax": _sorted_segments,
+    "SegmentMin": _sorted_segments,
+    "SelectV2": _select,
+    "Sum": _integer_sum,
+    "TopKV2": _top_k,
+    "UnsortedSegmentMax": _unsorted_segments,
+    "UnsortedSegmentMin": _unsorted_segments,
+    "UnsortedSegmentProd": _unsorted_segments,
+}

@@ -1,0 +1,137 @@
+"""Quotients and remainders that are right to the last bit, where that bit decides a whole step.
+
+`floor(x / y)` is off by one if the quotient is, so it matters whether a runtime divides or multiplies by a reciprocal.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from coldchain.compiler.graph.model import Body, Graph
+from coldchain.compiler.graph.node import Node
+from coldchain.compiler.passes.lowering.rules import Rule, apply_rules, same_op
+
+_STEPS = frozenset("Ceil Equal Floor Greater GreaterEqual Less LessEqual NotEqual Rint Round".split())  # noqa: SIM905
+_ARITHMETIC = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv", "Div"})
+_PASSING = _ARITHMETIC | {"Abs", "ExpandDims", "Identity", "Maximum", "Minimum", "Neg", "Reshape", "SelectV2"}
+
+
+def _before_steps(graph: Graph, rules: dict[str, Rule]) -> bool:
+    """Apply `rules` to the float32 nodes whose results are rounded or compared."""
+
+    def passed_on(node: Node) -> list[str]:
+        return [tensor.node for tensor in node.inputs] if node.op in _PASSING else []
+
+    def stepped(body: Body) -> list[Node]:
+        steps = [n for n in body if n.op in _STEPS or (n.op == "Cast" and n.attr("DstT").is_integer)]
+        names = body.ancestors(
+            [x.node for step in steps if "/domain/" not in step.name for x in step.inputs], passed_on
+        )
+        return [body.nodes[name] for name in names]
+
+    chosen = {id(node) for body in graph.bodies() for node in stepped(body) if node.attr("T") == tf.float32}
+    return apply_rules(graph, rules, lambda body, node: id(node) in chosen)
+
+
+def multiply_by_reciprocals(graph: Graph) -> bool:
+    """A TensorFlow session does so wherever a graph divides by a constant."""
+
+    def rule(node: Node, x: Any, y: Any) -> Any:
+        return None if (known := tf.get_static_value(y)) is None or not np.all(known) else x * (np.float32(1) / known)
+
+    return _before_steps(graph, {"RealDiv": rule, "Div": rule})
+
+
+def round_quotients(graph: Graph) -> bool:
+    """Spell out `x // y` for floats. LiteRT and TF.js would divide in double precision, by which 1 // 0.1 is 9."""
+
+    def rule(node: Node, x: Any, y: Any) -> Any:
+        if not x.dtype.is_floating:
+            return None
+        quotient = x / y
+        return (
+            tf.floor(quotient)
+            if node.op == "FloorDiv"
+            else tf.where(quotient < 0, -tf.floor(-quotient), tf.floor(quotient))
+        )
+
+    return apply_rules(graph, {"FloorDiv": rule, "TruncateDiv": rule})
+
+
+def keep_divisions(graph: Graph) -> bool:
+    """For a converter that would multiply by the reciprocal of a constant: it is not told that the divisor is one."""
+
+    def rule(node: Node, x: Any, y: Any) -> Any:
+        return None if tf.get_static_value(y) is None else x / tf.where(tf.math.is_nan(x), x, y)
+
+    return _before_steps(graph, {"RealDiv": rule})
+
+
+def round_each_step(graph: Graph) -> bool:
+    """For a runtime that multiplies by the reciprocal of any divisor, and regroups sums and products."""
+
+    def rule(node: Node, x: Any, y: Any) -> Any:
+        result = same_op(node, x, y)
+        if node.op not in ("RealDiv", "Div"):
+            return _sealed(result)
+        corrected = result + _sealed(_remainder(x, result, y) / y)
+        return tf.where(tf.math.is_nan(corrected), result, corrected)
+
+    return _before_steps(graph, dict.fromkeys(_ARITHMETIC, rule))
+
+
+def _sealed(x: Any) -> Any:
+    """`x`, in a form that no converter joins with the arithmetic around it."""
+    return tf.where(tf.math.is_nan(x), np.float32(np.nan), x)
+
+
+def _remainder(x: Any, quotient: Any, y: Any) -> Any:
+    """x - quotient * y without the product's rounding, by Dekker's method: halves of 12 bits multiply exactly."""
+
+    def halves(value: Any) -> tuple[Any, Any]:
+        spread = _sealed(value * 4097)
+        high = _sealed(spread - _sealed(spread - value))
+        return high, value - high
+
+    (a, b), (c, d), product = halves(quotient), halves(y), _sealed(quotient * y)
+    return _sealed(x - product) - _sealed(((a * c - product) + a * d + b * c) + b * d)
+
+
+def exact_fmod(x: Any, y: Any) -> Any:
+    """C's fmod. A first round brings a quotient of up to 48 bits down to what a float holds."""
+    rest, size = tf.abs(x), tf.abs(y)
+    for _ in range(2):
+        rest = _remainder(rest, tf.round(rest / size), size)
+    rest = tf.where(rest < 0, rest + size, rest)
+    return tf.where(x < 0, -rest, rest)
+
+
+def float_remainders(fmod: Callable[[Any, Any], Any]) -> Callable[[Graph], bool]:
+    """The pass for a converter that writes `x - floor(x / y) * y`, by which 1 % 0.1 is 0 and not nearly 0.1."""
+
+    def rule(node: Node, x: Any, y: Any) -> Any:
+        if not x.dtype.is_floating:
+            return None
+        rest = fmod(x, y)
+        if node.op != "FloorMod":
+            return rest
+        return tf.where(tf.not_equal(rest, 0) & tf.not_equal(rest < 0, y < 0), rest + y, rest)
+
+    return lambda graph: apply_rules(graph, dict.fromkeys(("FloorMod", "TruncateMod"), rule))
+
+
+def long_division(node: Node, x: Any, y: Any) -> Any:
+    """For a runtime that divides integers as float32, but adds and multiplies them exactly, wrapping around."""
+    dtype, x, y = x.dtype, tf.cast(x, tf.int32), tf.cast(y, tf.int32)
+    quotient = tf.zeros([], tf.int32)
+    for _ in range(2):
+        quotient += tf.cast(tf.cast(x - quotient * y, tf.float32) / tf.cast(y, tf.float32), tf.int32)
+    for _ in range(2):
+        rest = x - quotient * y
+        over, under = (y > 0) & (rest >= y) | (y < 0) & (rest <= y), (y > 0) & (rest < 0) | (y < 0) & (rest > 0)
+        quotient += tf.cast(over, tf.int32) - tf.cast(under, tf.int32)
+    if not node.op.startswith("Floor"):
+        quotient += tf.cast(tf.not_equal(quotient * y, x) & (quotient < 0), tf.int32)
+    return tf.cast(x - quotient * y if node.op.endswith("Mod") else quotient, dtype)

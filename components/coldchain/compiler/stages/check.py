@@ -1,0 +1,105 @@
+"""Check: load each variant's written bytes in its own runtime, compare with the source's outputs, and time them."""
+
+import logging
+import shutil
+from pathlib import Path
+from typing import Any
+
+from coldchain.compiler.checks.compare.files import judge_in_bundle
+from coldchain.compiler.checks.compare.judge import why_it_cannot_run, worst
+from coldchain.compiler.checks.compare.own_outputs import keep_own_outputs
+from coldchain.compiler.checks.compare.variants import faults, require_pass, variant_digests
+from coldchain.compiler.checks.diagnose.failures import explained
+from coldchain.compiler.checks.timing import by_speed, hardware, time_variants
+from coldchain.compiler.report import write_report
+from coldchain.compiler.targets.worker import in_worker, shared_worker
+from coldchain.config.job import Machine, Work
+from coldchain.config.recipe import Recipe
+from coldchain.config.recipe.targets import AUTO
+from coldchain.isolation import ChildRaised
+from coldchain_registry.bundle import Checks, Manifest, Timing, Variant, VariantCheck
+from coldchain_registry.errors import CheckFailed, ColdchainError, Refused
+
+log = logging.getLogger(__name__)
+
+
+def check(work: Work, machine: Machine) -> None:
+    recipe, manifest, earlier = work.job().recipe, Manifest.read(work.bundle), Checks.read(work.bundle)
+    results: dict[str, VariantCheck] = {}
+    skipped = dict(manifest.skipped)
+    with shared_worker():
+        for name, variant in manifest.variants.items():
+            try:
+                if variant.target in skipped:
+                    raise CheckFailed(f"The {variant.target} variant that it was made from was left out.")
+                results[name] = _passed(work, name, variant, earlier.variants.get(name), machine)
+            except (Refused, CheckFailed) as error:  # what is skipped is signed, so it must be a fact about the model
+                if name == "graphdef" or name in recipe.targets:
+                    raise
+                shutil.rmtree(work.bundle / name)
+                skipped[name] = str(error)
+        kept = {name: manifest.variants[name] for name in results}
+        manifest = manifest.model_copy(update={"variants": kept, "skipped": skipped})
+        manifest.write(work.bundle)
+        if AUTO in recipe.targets or any(variant.target not in ("graphdef", "tfjs") for variant in kept.values()):
+            _timed(work, manifest, recipe, machine).write(work.bundle)
+    exact = [result for name, result in results.items() if kept[name].precision == "float32"]
+    verdict = worst(result.verdict for result in [*exact, earlier.before_graft] if result)
+    earlier.model_copy(update={"verdict": verdict, "variants": results}).write(work.bundle)
+    for name, output in results["graphdef"].outputs.items():
+        if output.verdict == "inconclusive":
+            log.warning('The check of output "%s" is inconclusive: %s.', name, output.reason)
+    for name, reason in skipped.items():
+        log.warning("Left out %s: %s", name, reason)
+    write_report(work.bundle)
+
+
+def _passed(work: Work, name: str, variant: Variant, earlier: VariantCheck | None, machine: Machine) -> VariantCheck:
+    # The freeze stage has already loaded and judged the graph, if these are still the same bytes.
+    result = earlier
+    if result is None or result.files != variant_digests(work.bundle, name):
+        log.info("Checking %s", name)
+        result = judge_in_bundle(work.bundle, name, work.reference, work.job().recipe.accuracy_budget, machine)
+    if name != "graphdef" and (reason := why_it_cannot_run(result)):
+        raise Refused(
+            f"Cannot convert {work.job().source.uri} to {name}: a file was written, but {reason.rstrip('.')}.\n"
+            "  Cut that part off with --input or --output, or leave this target out: graphdef runs the whole model."
+        )
+    if variant.precision == "float32":
+        require_pass(name, explained(result, name, work, machine))
+    elif result.verdict != "approximate":
+        raise CheckFailed(" ".join(faults(result)))
+    else:
+        arguments = (str(work.bundle.absolute()), name, machine.model_dump(mode="json"))
+        in_worker(_keep_outputs, *arguments, what=f"The {name} variant's runtime", machine=machine)
+    return result
+
+
+def _keep_outputs(bundle: str, name: str, settings: dict[str, Any]) -> None:
+    """The worker's side of keeping a lower precision's outputs."""
+    keep_own_outputs(Path(bundle), name, Machine(**settings))
+
+
+def _timed(work: Work, manifest: Manifest, recipe: Recipe, machine: Machine) -> Manifest:
+    log.info("Timing %s", ", ".join(manifest.variants))
+    arguments = (str(work.folder.absolute()), recipe.batch_size, recipe.threads, machine.model_dump(mode="json"))
+    try:
+        timings = in_worker(_time, *arguments, what="Timing the variants", machine=machine)
+    except (ColdchainError, ChildRaised) as error:  # the variants are checked, and as good without their times
+        warning = (
+            f"The variants have no timings, so graphdef counts as the fastest: {str(error).strip().splitlines()[-1]}"
+        )
+        log.warning("%s", warning)
+        return manifest.model_copy(update={"warnings": [*manifest.warnings, warning]})
+    variants = {
+        name: variant.model_copy(update={"timing": Timing(**timings[name]) if name in timings else None})
+        for name, variant in manifest.variants.items()
+    }
+    return manifest.model_copy(update={"variants": variants, "fastest": by_speed(variants)[0], "hardware": hardware()})
+
+
+def _time(folder: str, batch_size: int, threads: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """The worker's side of timing."""
+    work = Work(Path(folder))
+    timings = time_variants(work.bundle, work.reference, batch_size, threads, Machine(**settings))
+    return {name: timing.model_dump() for name, timing in timings.items()}

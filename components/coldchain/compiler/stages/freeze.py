@@ -1,0 +1,156 @@
+"""Freeze: record what the source computes, freeze, graft and optimize it, and see that the numbers still agree."""
+
+import logging
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+from coldchain.compiler.checks.compare.judge import worst
+from coldchain.compiler.checks.compare.onednn import check_graphdef
+from coldchain.compiler.checks.compare.variants import faults
+from coldchain.compiler.checks.diagnose.failures import failing_probe, how_to_reproduce
+from coldchain.compiler.checks.diagnose.faulty_pass import RUNTIME_REWRITES, BrokenPass, judge_graph, run_watched
+from coldchain.compiler.freezing.state import STATE_FILE
+from coldchain.compiler.graph.errors import NEEDS_ONEDNN
+from coldchain.compiler.graph.fences import fence_every_op
+from coldchain.compiler.graph.graphdef import read_frozen
+from coldchain.compiler.graph.model import Body, Graph
+from coldchain.compiler.passes.optimize import OPTIMIZATIONS, Pass
+from coldchain.compiler.probe_file import read_probes, write_arrays, write_probes
+from coldchain.compiler.stages.convert import write_variant
+from coldchain.compiler.stages.unoptimized import Plain, plain_graphs
+from coldchain.config.job import Machine, Work, toolchain
+from coldchain_registry.bundle import PROBES_FILE, Checks, Manifest, PassRecord, Variant, VariantCheck
+from coldchain_registry.errors import CheckFailed, Refused
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Built:
+    passes: list[PassRecord]
+    variant: Variant
+    check: VariantCheck
+    before_graft: VariantCheck | None
+    warnings: list[str]
+
+
+def freeze(work: Work, machine: Machine) -> None:
+    job = work.job()
+    work.bundle.mkdir(exist_ok=True)
+    passes, warnings = list(OPTIMIZATIONS if job.recipe.optimize else ()), []
+    with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
+        ungrafted = Path(scratch, "ungrafted.npz")
+        plain = plain_graphs(job, work.reference, ungrafted)
+        recorded, contract = plain.recorded, plain.graph.contract
+        while True:
+            try:
+                built = _build(plain, passes, ungrafted, work, machine)
+                break
+            except BrokenPass as broken:
+                passes.remove(broken.rewrite)
+                headline = f"The export goes on without the pass {broken.rewrite.__name__}, which spoils this graph:"
+                warnings.append(" ".join([headline, *broken.details]))
+                log.warning("%s", warnings[-1])
+                plain = plain_graphs(job)
+
+    assert recorded
+    Checks(
+        verdict=worst(check.verdict for check in (built.check, built.before_graft) if check),
+        probes=recorded.probes,
+        dropped_probes=recorded.dropped,
+        untaken_branches=recorded.untaken,
+        variants={"graphdef": built.check},
+        before_graft=built.before_graft,
+    ).write(work.bundle)
+    public = ("synthetic", "sample", "example") if job.recipe.publish_samples else ("synthetic",)
+    write_probes(
+        work.bundle / PROBES_FILE, (item for item in read_probes(work.reference, contract) if item.origin in public)
+    )
+    if plain.initial_state:
+        with zipfile.ZipFile(work.bundle / STATE_FILE, "w") as archive:
+            write_arrays(archive, plain.initial_state)
+    Manifest(
+        name=job.name,
+        key=job.key,
+        source=plain.source,
+        recipe=job.recipe_record,
+        toolchain=toolchain(job.recipe),
+        passes=built.passes,
+        variants={"graphdef": built.variant},
+        warnings=[*plain.warnings, *warnings, *built.warnings],
+    ).write(work.bundle)
+
+
+def _build(plain: Plain, passes: Sequence[Pass], ungrafted: Path, work: Work, machine: Machine) -> _Built:
+    """Optimize, write and check. This uses up the graphs in `plain`, so that their weights are not held twice."""
+    job, before_graft = work.job(), None
+    if graph := plain.before_graft:
+        log.info("Checking the graph before the graft")
+        run_watched(graph, passes)
+        before_graft = judge_graph(graph, partial(read_probes, ungrafted, graph.contract))
+        _release(graph)
+        if before_graft.verdict == "fail":
+            _blame(before_graft, passes, ungrafted, work, machine)
+    graph = plain.graph
+    if passes:
+        log.info("Optimizing %d nodes", graph.op_counts().total())
+    records = run_watched(graph, passes)
+    graph.contract.write(work.bundle)
+    variant = write_variant(graph, "graphdef", work.bundle, job.recipe, machine)
+    _release(graph)
+    log.info("Checking graphdef")
+    check = check_graphdef(work.bundle, variant, work.reference, machine)
+    if check.verdict != "fail":
+        return _Built(records, variant, check, before_graft, [])
+    fence_every_op(graph := read_frozen(work.bundle))
+    variant = write_variant(graph, "graphdef", work.bundle, job.recipe, machine)
+    _release(graph)
+    fenced = check_graphdef(work.bundle, variant, work.reference, machine)
+    if fenced.verdict == "fail":
+        _blame(check, passes, work.reference, work, machine)
+    warning = " ".join([RUNTIME_REWRITES, *faults(check), "So model.pb keeps every op apart, which is slower."])
+    log.warning("%s", warning)
+    return _Built(records, variant, fenced, before_graft, [warning])
+
+
+def _release(graph: Graph) -> None:
+    graph.main, graph.functions = Body(), {}
+
+
+def _blame(check: VariantCheck, passes: Sequence[Pass], reference: Path, work: Work, machine: Machine) -> NoReturn:
+    """Freeze again and go step by step. Raises `BrokenPass` if leaving a pass out may help, or else `CheckFailed`."""
+    log.info("Looking for the step that changed the numbers")
+    plain = plain_graphs(work.job())
+    graph = plain.graph if reference == work.reference or not plain.before_graft else plain.before_graft
+    probe = failing_probe(check, reference, graph.contract)
+    if probe and probe.origin != "step":
+        probes = [probe]
+    else:  # a step fails only after those before it, and a graph that does not load fails on any probe
+        every = read_probes(reference, graph.contract)
+        probes = [item for item in every if item.origin == "step"] if probe else [next(every)]
+    if judge_graph(graph, lambda: probes).verdict != "fail":
+        run_watched(graph, passes, probes)
+        stage = "Every step agrees with the source in memory, so writing the file introduced the fault."
+    elif any(NEEDS_ONEDNN in line for line in faults(check)):
+        raise Refused("\n  ".join(["The frozen graph cannot run on this machine.", *faults(check)]))
+    elif graph is plain.graph and plain.before_graft:
+        stage = (
+            "The graph agrees with the source before the graft, so the graft introduced the fault: "
+            "its function computes something else when it is traced than when it is run eagerly."
+        )
+    else:
+        stage = (
+            "The graph differs before any pass has run, so freezing introduced the fault, "
+            "unless a layer computes something else when it is traced than when it is called."
+        )
+    # The input to keep is the one for the whole model, which has the same number in the other file.
+    contract = plain.graph.contract
+    again = how_to_reproduce(failing_probe(check, work.reference, contract), contract, work, machine)
+    raise CheckFailed(
+        "\n  ".join(["The frozen graph does not compute what the source does.", *faults(check), stage, *again])
+    )

@@ -1,0 +1,114 @@
+"""A job's source, frozen and grafted but not optimized, and what it computes. `freeze` and `compare` start here."""
+
+import gc
+import logging
+import tempfile
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from coldchain.compiler.checks.reference.module_call import require_call_agrees
+from coldchain.compiler.checks.reference.outputs import Example, Recorded, record_reference
+from coldchain.compiler.checks.reference.recording import record
+from coldchain.compiler.freezing.freeze import freeze_source
+from coldchain.compiler.graft.attach import attach_grafts
+from coldchain.compiler.graph.model import Graph
+from coldchain.compiler.graph.session import without_remapping
+from coldchain.compiler.probe_file import Probe, read_probes
+from coldchain.compiler.sources.locate import Located, locate
+from coldchain.compiler.sources.pyfunc import Predict
+from coldchain.compiler.sources.pyfunc_outputs import Mismatch
+from coldchain.compiler.stages.source import opened, refusing
+from coldchain.compiler.stages.wrapper import record_predict, wrapper_warnings
+from coldchain.config.job import Job
+from coldchain.config.recipe.checking import EVERY_OUTPUT
+from coldchain.runtimes.arrays import Arrays
+from coldchain_registry.bundle import SourceInfo
+from coldchain_registry.errors import Refused, UsageError
+
+log = logging.getLogger(__name__)
+
+_WORTH_COLLECTING = 16 << 20
+_CALLS_COMPARED = 5
+
+
+@dataclass
+class Plain:
+    source: SourceInfo
+    graph: Graph
+    before_graft: Graph | None
+    initial_state: Arrays
+    warnings: list[str]
+    recorded: Recorded | None = None
+
+
+def plain_graphs(job: Job, reference: Path | None = None, ungrafted: Path | None = None, verb: str = "freeze") -> Plain:
+    """Write the probes to `reference`, and those of a grafted model's source alone to `ungrafted`, if they are given.
+
+    The source is no longer in memory afterwards.
+    """
+    with refusing(job, verb), without_remapping():
+        located = locate(job.source_path, job.recipe.unwrap)
+        build = _with_source_open if len(located.networks) == 1 else _with_matching_network
+        plain = build(job, located, reference, ungrafted)
+    if plain.graph.weight_bytes() > _WORTH_COLLECTING:
+        gc.collect()  # a Keras model is full of cycles
+    return plain
+
+
+def _with_matching_network(job: Job, located: Located, reference: Path | None, ungrafted: Path | None) -> Plain:
+    """Of a wrapper's several networks, take the one that gives its answers."""
+    errors: list[Exception] = []
+    with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
+        for number in range(len(located.networks)):
+            try:
+                return _with_source_open(job, located, reference or Path(scratch, "probes.npz"), ungrafted, number)
+            except (Mismatch, Refused, UsageError) as error:
+                errors.append(error)
+    for mismatch in (error for error in errors if isinstance(error, Mismatch)):
+        raise Mismatch(f"None of the {len(errors)} networks in the wrapper gives its answers alone. {mismatch}")
+    raise errors[0]
+
+
+def _with_source_open(
+    job: Job, located: Located, reference: Path | None, ungrafted: Path | None, number: int = 0
+) -> Plain:
+    recipe, network = job.recipe, located.networks[number]
+    log.info("Loading %s", job.source.uri)
+    with opened(job, located, network) as (source, pyfunc):
+        log.info("Freezing the %s model", source.format)
+        frozen = freeze_source(source, explicit_state=recipe.explicit_state)
+        grafted = attach_grafts(frozen, recipe)
+        model = grafted.model
+        predict = Predict(pyfunc, model.graph.contract) if pyfunc else None
+        found = {"format": source.format, "wrapper": located.wrapper and located.wrapper.kind}
+        plain = Plain(
+            job.source.model_copy(update=found | {"unwrapped": located.unwrapped}),
+            model.graph,
+            None if model is frozen else frozen.graph,
+            frozen.initial_state,
+            wrapper_warnings(located, predict),
+        )
+        if reference and predict:
+            log.info("Recording the outputs of the wrapper's predict")
+            plain.recorded = record_predict(model, predict, located, recipe, reference)
+        elif reference:
+            log.info("Recording the source's outputs")
+            logged = located.logged(network)
+            example = logged.input_example() if logged and not logged.kind else None
+            plain.recorded = record_reference(model, recipe, Example(example, frozen.graph.contract), reference)
+            if logged and logged.flavor("tensorflow").get("model_type") == "tf2-module":
+                probes = islice(read_probes(reference, model.graph.contract), _CALLS_COMPARED)
+                require_call_agrees(source, frozen, (grafted.source_inputs(item.inputs) for item in probes))
+        if reference and ungrafted and plain.before_graft:
+            feeds = (
+                (item.origin, grafted.source_inputs(item.inputs))
+                for item in read_probes(reference, model.graph.contract)
+                if item.origin != "edge"
+            )
+            answered = (Probe(origin, feed, frozen.reference(feed)) for origin, feed in feeds)
+            known = {*frozen.graph.contract.outputs, EVERY_OUTPUT}
+            record(
+                frozen, answered, {name: value for name, value in recipe.tolerances.items() if name in known}, ungrafted
+            )
+        return plain

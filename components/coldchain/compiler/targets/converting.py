@@ -1,0 +1,50 @@
+"""Handing a lowered graph to a converter in the worker."""
+
+import tempfile
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from coldchain.compiler.graph.graphdef import require_within_limit, to_graph_def
+from coldchain.compiler.graph.model import Graph
+from coldchain.compiler.passes.lowering.decompositions import FORMULAS, formulas_for
+from coldchain.compiler.targets.domain.tested_ops import RANDOM_OPS, STRUCTURAL_OPS, TESTED_OPS
+from coldchain.compiler.targets.refusals import require_ops
+from coldchain.compiler.targets.worker import in_worker
+from coldchain.config.job import Machine
+from coldchain_registry.errors import Refused
+
+_MOST_TRIES = 5
+
+
+def run_converter(
+    converter: Callable[..., Any],
+    graph: Graph,
+    file: Path,
+    *options: Any,
+    runtime: str,
+    machine: Machine,
+    advice: str = "",
+    trusted: Collection[str] = (),
+) -> None:
+    """Call `converter(graph_file, contract, file, *options)`, which returns None or a `Failure`.
+
+    Ops that it blames are rewritten in `graph` if they have a formula, and then it tries again. An op that it takes
+    is still refused unless it is tested or `trusted`.
+    """
+    require_within_limit(graph.weight_bytes())
+    with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
+        lowered = Path(scratch, "lowered.pb")
+        arguments = (str(lowered), graph.contract.model_dump(), str(file.absolute()), *options)
+        for _ in range(_MOST_TRIES):
+            lowered.write_bytes(to_graph_def(graph).SerializeToString(deterministic=True))
+            if not (failure := in_worker(converter, *arguments, what=f"{runtime}'s converter", machine=machine)):
+                untested = graph.op_counts().keys() - TESTED_OPS - STRUCTURAL_OPS - RANDOM_OPS - set(trusted)
+                return require_ops(
+                    graph, runtime, untested, "Coldchain cannot vouch for what its converter makes of them."
+                )
+            if not formulas_for(*FORMULAS.keys() & failure["lacking"])(graph):
+                break
+            graph.prune()
+    require_ops(graph, runtime, failure["lacking"], advice)
+    raise Refused(f"{runtime} cannot take it: {failure['message']}")

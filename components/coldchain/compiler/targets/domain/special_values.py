@@ -1,0 +1,230 @@
+"""NaN and the infinities.
+
+Elementwise ops are made to treat them as TensorFlow does. Layers, sorting and the like are not: fused kernels drop
+NaN, and even TensorFlow's own answer depends on the processor. So those must get finite values. That is tested once,
+where such a value could first arise, and the layers behind it run as fast as ever.
+"""
+
+from enum import Flag, auto
+from functools import partial, reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from coldchain.compiler.graph.flow import Place
+from coldchain.compiler.graph.node import Node
+from coldchain.compiler.targets.domain.analysis import MOVING_OPS, SIZE_OPS, operand_ports, propagate
+from coldchain.compiler.targets.domain.conditions import Conditions
+from coldchain.runtimes.arrays import is_float
+
+
+class Holds(Flag):
+    """The kinds of value that a tensor may hold, besides positive numbers."""
+
+    NAN = auto()
+    PLUS_INF = auto()
+    MINUS_INF = auto()
+    ZERO = auto()
+    NEGATIVE = auto()
+
+
+_NONE = Holds(0)
+_INFINITE = Holds.PLUS_INF | Holds.MINUS_INF
+_SPECIAL = Holds.NAN | _INFINITE
+_FINITE = Holds.ZERO | Holds.NEGATIVE
+_BELOW_ZERO = Holds.NEGATIVE | Holds.MINUS_INF
+
+
+def _ops(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+_SUMS = _ops("Add AddN AddV2 BiasAdd BiasAddV1 Cumsum Mean Sum")
+_DIVISIONS = _ops("Div DivNoNan FloorDiv Inv RealDiv Reciprocal TruncateDiv Xdivy")
+_LINEAR = MOVING_OPS | _SUMS | _ops("Cast Mul Neg RealDiv Square SquaredDifference Sub Abs")
+"""A value that is not finite stays so through these."""
+_BOUNDED = _ops("Erf Erfc Atan Cos Sin Sign Softsign Tanh Relu6 Sigmoid")
+_NEVER_NEGATIVE = _ops("Abs Cosh Erfc Exp Relu Relu6 Sigmoid Softmax Softplus Sqrt Rsqrt Square SquaredDifference")
+_PARTIAL = _ops("Acos Acosh Asin Atanh FloorMod Log1p Mod TruncateMod Xlog1py Xlogy")
+"""These give NaN or an infinity for some finite values."""
+_CLAMPS = _ops("ClipByValue Maximum Minimum Relu Max Min") | _BOUNDED
+_UNCLAMPED = dict.fromkeys(("Maximum", "Max", "Relu"), ~Holds.MINUS_INF) | dict.fromkeys(
+    ("Minimum", "Min"), ~Holds.PLUS_INF
+)
+"""What passes through those that clamp on one side only."""
+_TESTS = _ops("IsFinite IsInf IsNan")
+_TAKE_ANYTHING = (
+    _LINEAR | _DIVISIONS | _CLAMPS | _TESTS | SIZE_OPS | (_PARTIAL - _ops("FloorMod Mod TruncateMod"))
+    | _ops("""
+        Asinh Ceil Cosh Elu Equal Exp Expm1 Floor Greater GreaterEqual LeakyRelu Less LessEqual Log MulNoNan NotEqual
+        OnesLike Prod Rint Round Rsqrt Select SelectV2 Selu Sinh Softplus Sqrt Tan Where ZerosLike
+    """)
+)  # fmt: skip
+_NO_NAN = _ops("ArgMax ArgMin Unique UniqueV2 UniqueWithCounts")
+
+
+def _forbidden(conditions: Conditions, node: Node, port: int) -> Holds:
+    if node.op in conditions.quirks.needs_finite:
+        return _SPECIAL
+    if node.op in _TAKE_ANYTHING or (node.op, port) == ("Pow", 0):
+        return _NONE
+    if node.op in ("Softmax", "LogSoftmax", "TopKV2") or ("NonMaxSuppression" in node.op and port):
+        return Holds.NAN | Holds.PLUS_INF  # minus infinity is how a score is masked
+    return Holds.NAN if node.op in _NO_NAN else _SPECIAL
+
+
+def limit_special_values(conditions: Conditions) -> None:
+    flow = conditions.flow
+    given = {name: _anything(flow.graph.main.nodes[name].attr("dtype")) for name in conditions.inputs}
+    facts = propagate(flow, given, partial(_result, conditions), or_, _SPECIAL | _FINITE)
+    for place, kinds in _at_inputs(conditions, facts).items():
+        largest = min(conditions.quirks.largest_float, float(flow.node(place).attr("dtype").real_dtype.max))
+        bounds = {"lowest": -largest} if Holds.MINUS_INF in kinds else {}
+        conditions.limit(place, takes_nan=False, **bounds, **({"highest": largest} if Holds.PLUS_INF in kinds else {}))
+        given[place.tensor.node] &= ~(kinds | Holds.NAN)
+    facts = propagate(flow, given, partial(_result, conditions), or_, _SPECIAL | _FINITE)
+    for scope, node in conditions.nodes():
+        held = [facts[Place(scope, tensor)] for tensor in node.inputs]
+        for port, tensor in enumerate(node.inputs):
+            if (kinds := _forbidden(conditions, node, port)) & held[port]:
+                conditions.require(scope, node, [tensor], f"gets no {_words(kinds)}", partial(_holds_any, kinds))
+        nan_ports = [
+            port for port, kinds in enumerate(held) if Holds.NAN in kinds & ~_forbidden(conditions, node, port)
+        ]
+        if node.op in ("Max", "Min") and held[0] & _SPECIAL:
+            conditions.mend(scope, node, partial(_exact_extreme, node.copy()))
+        elif node.op in conditions.quirks.loses_nan and nan_ports and node.attr("DstT") in (None, tf.bool):
+            conditions.mend(scope, node, partial(_keeping_nan, nan_ports))
+
+
+def _anything(dtype: Any) -> Holds:
+    return _SPECIAL | _FINITE if dtype.is_floating or dtype.is_complex else _FINITE
+
+
+def _result(conditions: Conditions, place: Place, node: Node, inputs: list[Holds]) -> Holds:
+    """What a node's output may hold, if its inputs are within the domain. Overflow of finite values is left aside."""
+    dtype, op = node.outputs()[place.tensor.port][1], node.op
+    if node.value is not None and is_float(node.value):
+        return _in_constant(node.value)
+    if not (dtype.is_floating or dtype.is_complex or dtype == tf.variant) or op in ("OnesLike", "ZerosLike"):
+        return _FINITE
+    inputs = [kinds & ~_forbidden(conditions, node, port) for port, kinds in enumerate(inputs)]
+    operands = [inputs[port] for port in operand_ports(node)] if op in _TAKE_ANYTHING else inputs
+    held = reduce(or_, operands, _NONE)
+    constants = [conditions.flow.constant(Place(place.scope, tensor)) for tensor in node.inputs[:2]]
+    if op in MOVING_OPS or op in ("Select", "SelectV2", "Minimum", "Max", "Min"):
+        capped = op == "Minimum" and any(Holds.PLUS_INF not in kinds for kinds in operands)
+        padded = "Pad" in op or "SpaceToBatch" in op or "TensorList" in op
+        return held & ~(Holds.PLUS_INF if capped else _NONE) | (Holds.ZERO if padded else _NONE)
+    if op == "Maximum":
+        return held & ~(_BELOW_ZERO | Holds.ZERO) | _below(operands[0]) & _below(operands[1])
+    if op in _SUMS:
+        positive = op in ("Add", "AddV2") and not held & _BELOW_ZERO and not Holds.ZERO & operands[0] & operands[1]
+        mixed = Holds.NAN if _INFINITE in held else _NONE
+        return held & ~Holds.ZERO if positive else held | Holds.ZERO | mixed
+    if op in ("Log", "Sqrt", "Rsqrt"):
+        pole = {"Log": Holds.MINUS_INF, "Sqrt": Holds.ZERO, "Rsqrt": _INFINITE}[op] if Holds.ZERO in held else _NONE
+        own = {"Log": _FINITE, "Sqrt": _NONE, "Rsqrt": Holds.ZERO if Holds.PLUS_INF in held else _NONE}[op]
+        return held & (Holds.NAN | Holds.PLUS_INF) | pole | own | (Holds.NAN if held & _BELOW_ZERO else _NONE)
+    special = _SPECIAL if held & _INFINITE else held & Holds.NAN
+    if op in _PARTIAL - _ops("FloorMod Mod TruncateMod") or (
+        op == "Pow" and not _is_plain_power(constants[1], inputs[0])
+    ):
+        special = _SPECIAL
+    elif op in _DIVISIONS or op in _PARTIAL:
+        if Holds.ZERO in operands[-1] and op != "DivNoNan":
+            special = _SPECIAL
+        elif len(operands) == 1 or not operands[0] & _INFINITE:
+            special = held & Holds.NAN
+    elif op in ("Exp", "Expm1", "Cosh", "Sinh") or (op == "Cast" and dtype == tf.float16):
+        special = held & Holds.NAN | (Holds.PLUS_INF if "Exp" in op else _INFINITE) if "Cast" not in op else special
+    elif op in _BOUNDED - _ops("Cos Sin Softsign") or (op == "ClipByValue" and not (inputs[1] | inputs[2]) & _INFINITE):
+        special = held & Holds.NAN
+    elif op in ("Relu", "Softplus", "Abs", "Square"):
+        special = held & Holds.NAN | (Holds.PLUS_INF if held & _INFINITE else _NONE)
+    elif op in ("Cast", "Neg") or (op in ("Sub", "Mul") and any(c is not None and c.all() for c in constants)):
+        special = held & Holds.NAN | (_INFINITE if held & _INFINITE else _NONE)
+    elif op in ("Softmax", "LogSoftmax") and held & _INFINITE:
+        special = Holds.NAN | (Holds.MINUS_INF if op == "LogSoftmax" else _NONE)
+    if op in _NEVER_NEGATIVE or (op == "Mul" and node.inputs[0] == node.inputs[1]):
+        return special & ~Holds.MINUS_INF | Holds.ZERO
+    return special | (held & _FINITE if op in ("Mul", "RealDiv", "Cast") and not special else _FINITE)
+
+
+def _below(kinds: Holds) -> Holds:
+    """What the larger of this tensor and a very low one may hold."""
+    kinds &= _BELOW_ZERO | Holds.ZERO
+    return kinds | _FINITE if kinds & _BELOW_ZERO else kinds
+
+
+def _is_plain_power(exponent: Any, base: Holds) -> bool:
+    if exponent is None:
+        return False
+    defined = (exponent % 1 == 0).all() or not base & _BELOW_ZERO
+    return bool(defined and ((exponent >= 0).all() or Holds.ZERO not in base))
+
+
+def _in_constant(value: Any) -> Holds:
+    if not value.size or value.dtype.kind == "c":
+        return _FINITE
+    low, high = float(value.min()), float(value.max())
+    found = {Holds.PLUS_INF: high == np.inf, Holds.MINUS_INF: low == -np.inf, Holds.NEGATIVE: low < 0}
+    found[Holds.ZERO] = not value.all()
+    return _SPECIAL | _FINITE if np.isnan(low) else reduce(or_, (kind for kind in found if found[kind]), _NONE)
+
+
+def _at_inputs(conditions: Conditions, facts: dict[Place, Holds]) -> dict[Place, Holds]:
+    """For each input, the kinds of value that would go straight on to an op that cannot take them."""
+    flow, needs = conditions.flow, dict[Place, Holds]()
+    pending = [
+        (Place(scope, tensor), _forbidden(conditions, node, port))
+        for scope, node in conditions.nodes()
+        for port, tensor in enumerate(node.inputs)
+    ]
+    # A model that looks for missing values may have them in some columns and not in others.
+    through = _LINEAR
+    if not _TESTS.isdisjoint(flow.graph.op_counts()):
+        through -= _ops("Gather GatherNd GatherV2 Slice Split SplitV StridedSlice Unpack")
+    while pending:
+        place, kinds = pending.pop()
+        if not (kinds := kinds & facts[place] & ~needs.get(place, _NONE)):
+            continue
+        needs[place], node = needs.get(place, _NONE) | kinds, flow.node(place)
+        if sources := flow.sources.get(place):
+            pending += [(source, kinds) for source in sources]
+        elif node.op in through or node.op in _CLAMPS:
+            either_sign = kinds | _INFINITE if kinds & _INFINITE and node.op not in MOVING_OPS else kinds
+            onward = either_sign if node.op in through else kinds & _UNCLAMPED.get(node.op, Holds.NAN)
+            pending += [(Place(place.scope, node.inputs[port]), onward) for port in operand_ports(node)]
+    return {place: kinds for place, kinds in needs.items() if conditions.is_input(place)}
+
+
+def _words(kinds: Holds) -> str:
+    return {Holds.NAN: "NaN", _SPECIAL: "NaN or infinity"}.get(kinds, "NaN or positive infinity")
+
+
+def _holds_any(kinds: Holds, x: Any) -> Any:
+    """It compares with no large constant, which a lower precision could not hold."""
+    x = tf.cast(tf.math.real(x) + tf.math.imag(x) if x.dtype.is_complex else x, tf.float32)
+    if kinds == Holds.NAN:
+        return tf.math.is_nan(x)
+    part = x if Holds.MINUS_INF in kinds else tf.where(x < 0, 0.0, x)
+    return tf.math.is_nan(part - part)
+
+
+def _keeping_nan(ports: list[int], result: Any, *inputs: Any) -> Any:
+    lost = reduce(or_, (tf.math.is_nan(inputs[port]) for port in ports))
+    return tf.where(lost, tf.constant(np.nan if result.dtype.is_floating else True, result.dtype), result)
+
+
+def _exact_extreme(node: Node, result: Any, x: Any, axes: Any) -> Any:
+    """Runtimes pass over NaN, and some start from the lowest finite number."""
+
+    def anywhere(flags: Any) -> Any:
+        return tf.reduce_sum(tf.cast(flags, tf.float32), axes, node.attr("keep_dims")) > 0
+
+    start = tf.constant(-np.inf if node.op == "Max" else np.inf, x.dtype)
+    result = tf.where(anywhere(tf.not_equal(x, start)), result, start)
+    return tf.where(anywhere(tf.math.is_nan(x)), tf.constant(np.nan, x.dtype), result)

@@ -1,0 +1,41 @@
+"""Inputs of unknown rank, for targets that need to know it. The probes say which rank is meant."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from coldchain.compiler.probe_file import Probe, read_probes, write_probes
+from coldchain_registry.bundle import Contract, Variant, shape_fits
+
+InputShapes = dict[str, tuple[int | None, ...]]
+
+
+def shapes_to_try(reference: Path, contract: Contract, *, any_rank: bool) -> list[InputShapes]:
+    """From the loosest to the tightest: nothing fixed, then ranks, then also the last size, which counts channels."""
+    unknown = [name for name, spec in contract.inputs.items() if spec.shape is None]
+    if not unknown:
+        return [{}]
+    probes = read_probes(reference, contract)
+    first = next(probes)  # the user's samples come first
+    ranks: InputShapes = {name: (None,) * first.inputs[name].ndim for name in unknown}
+    channels = {
+        name: (*shape[1:], first.inputs[name].shape[-1]) if len(shape) > 1 else shape for name, shape in ranks.items()
+    }
+    return [*([{}] if any_rank else []), ranks, *([channels] if channels != ranks else [])]
+
+
+def fits(probe: Probe, shapes: Mapping[str, tuple[int | None, ...]]) -> bool:
+    return all(shape_fits(shape, probe.inputs[name].shape) for name, shape in shapes.items())
+
+
+@contextmanager
+def fitting_probes(reference: Path, contract: Contract, variant: Variant) -> Iterator[Path]:
+    """A file of those probes in `reference` whose shapes `variant` takes."""
+    if not variant.input_shapes:
+        yield reference
+        return
+    with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
+        file = Path(scratch, reference.name)
+        write_probes(file, (probe for probe in read_probes(reference, contract) if fits(probe, variant.input_shapes)))
+        yield file

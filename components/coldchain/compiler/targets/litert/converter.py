@@ -1,0 +1,66 @@
+"""The worker's side of writing LiteRT. This is the only file that uses `tf.lite`."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+from coldchain.compiler.probe_file import read_probes
+from coldchain.compiler.targets.failure import Failure, failure
+from coldchain_registry.bundle import Contract
+from coldchain_registry.errors import MissingExtra
+
+_BLAMED = re.compile(r"'tf\.(\w+)' op|\bFlex([A-Z]\w+)")
+
+
+def convert_graph(
+    graph_file: str, ends: dict[str, Any], file: str, tf_ops: bool, precision: str, calibration: str | None
+) -> Failure | None:
+    from ai_edge_litert.interpreter import Interpreter
+
+    contract, folder = Contract(**ends), Path(graph_file).parent
+    _wrap_as_saved_model(Path(graph_file), contract)
+    try:
+        converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
+        converter.canonicalizing_inf_as_min_max_float = False
+        if tf_ops:
+            converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS, tf.lite.OpsSet.SELECT_TF_OPS]
+        if precision != "float32":
+            converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        if precision == "float16":
+            converter.target_spec.supported_types = [tf.float16]
+        if precision == "int8" and calibration:
+            converter.representative_dataset = lambda: (
+                probe.inputs for probe in read_probes(Path(calibration), contract)
+            )
+        Path(file).write_bytes(converter.convert())
+        interpreter = Interpreter(file)
+        if tf_ops:
+            interpreter.allocate_tensors()
+            interpreter.invoke()
+    except Exception as error:  # the converter raises all kinds
+        if tf_ops and "Flex delegate" in str(error):
+            raise MissingExtra(
+                "The LiteRT file needs TensorFlow ops, and the installed ai-edge-litert has no Flex delegate to check "
+                "them with.\n  Install a build that has one, or cut those ops off with --input or --output."
+            ) from error
+        return failure(error, (first or second for first, second in _BLAMED.findall(str(error))))
+    return None
+
+
+def _wrap_as_saved_model(graph_file: Path, contract: Contract) -> None:
+    """Only a SavedModel gives the converter a signature, whose keys are the names that users see."""
+    saved = saved_model_pb2.SavedModel(saved_model_schema_version=1)
+    meta_graph = saved.meta_graphs.add()
+    meta_graph.meta_info_def.tags.append("serve")
+    meta_graph.graph_def.ParseFromString(graph_file.read_bytes())
+    nodes = {node.name: node for node in meta_graph.graph_def.node}
+    signature = meta_graph.signature_def["serving_default"]
+    for ends, specs in ((signature.inputs, contract.inputs), (signature.outputs, contract.outputs)):
+        for name, spec in specs.items():
+            node = nodes[spec.tensor.removesuffix(":0")]
+            ends[name].name, ends[name].dtype = spec.tensor, node.attr["dtype" if "dtype" in node.attr else "T"].type
+            ends[name].tensor_shape.CopyFrom(tf.TensorShape(spec.shape).as_proto())
+    graph_file.with_name("saved_model.pb").write_bytes(saved.SerializeToString())

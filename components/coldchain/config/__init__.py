@@ -1,0 +1,1 @@
+"""What the user asks for: settings, recipes, and the targets that a recipe can name."""

@@ -1,0 +1,78 @@
+"""What the stages of one build share: a work folder, the job described in it, and the machine that they run on."""
+
+import platform
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from coldchain.config.recipe import Recipe
+from coldchain.config.requirements import core_versions, installed_versions
+from coldchain_registry.bundle import Record, SourceInfo
+from coldchain_registry.publish.provenance import Invocation
+
+
+class Machine(Record):
+    """Settings that may differ from worker to worker, and never change what a bundle is."""
+
+    failures: Path = Path(".coldchain/failures")
+    """Where the input that a check failed on is kept."""
+    tfjs_packages: Path | None = None
+    """A folder whose node_modules holds TF.js, for workers that cannot install it."""
+    time_limit_seconds: float = 3600
+    """For a whole build. One converter or runtime gets half, so that a build can outlast one that hangs."""
+
+
+class Job(Record):
+    """Paths are relative to the work folder, or absolute if the job never leaves this machine."""
+
+    source: SourceInfo
+    source_path: Path
+    recipe: Recipe
+    recipe_record: dict[str, object]
+    name: str | None = None
+    key: str | None = None
+    invocation: Invocation | None = None
+    toolchain: dict[str, str] | None = None
+    """The versions that went into `key`, and that every stage's worker must therefore have."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """The folder that stages read from and write to."""
+
+    folder: Path
+
+    @property
+    def source(self) -> Path:
+        return self.folder / "source"
+
+    @property
+    def bundle(self) -> Path:
+        return self.folder / "bundle"
+
+    @property
+    def reference(self) -> Path:
+        """Every probe with the source's outputs. It holds the user's samples, so it is not part of the bundle."""
+        return self.folder / "reference.npz"
+
+    def save_job(self, job: Job) -> None:
+        (self.folder / "job.json").write_text(job.model_dump_json(), encoding="utf-8")
+
+    def job(self) -> Job:
+        """The job, with its paths made absolute."""
+        job = Job.model_validate_json((self.folder / "job.json").read_bytes())
+        recipe = job.recipe.with_files({role: self.folder / path for role, path in job.recipe.files().items()})
+        return job.model_copy(update={"source_path": self.folder / job.source_path, "recipe": recipe})
+
+
+def publishing_toolchain() -> dict[str, str]:
+    """The part of the toolchain that the publish stage uses, to write a bundle's loader and name its Python."""
+    return {"python": ".".join(platform.python_version_tuple()[:2]), "coldchain": metadata.version("coldchain")}
+
+
+def toolchain(recipe: Recipe) -> dict[str, str]:
+    """The versions of what builds a bundle, found without importing any of it."""
+    versions = publishing_toolchain() | core_versions()
+    for target in recipe.wanted_targets():
+        versions |= installed_versions(target)
+    return versions

@@ -1,0 +1,47 @@
+"""Recipe keys that say which variants to write, and how to time them."""
+
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from coldchain.config.recipe.source import Names
+from coldchain_registry.errors import suggestion
+from coldchain_registry.options import Options
+
+TARGET_NAMES = ("graphdef", "onnx", "litert", "openvino", "tfjs")
+PRECISION_NAMES = ("float32", "float16", "int8-dynamic", "int8")
+AUTO = "auto"
+_OTHER_SPELLINGS = {"tflite": "litert", "tf.js": "tfjs", "fp32": "float32", "fp16": "float16"}
+
+
+class TargetOptions(Options):
+    targets: Names = ()
+    precisions: Names = ()
+    accuracy_budget: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    batch_size: Annotated[int, Field(ge=1, le=65536)] = 1
+    threads: Annotated[int, Field(ge=1, le=1024)] = 1
+    litert_tf_ops: bool = False
+
+    @field_validator("targets")
+    @classmethod
+    def _known_targets(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return _chosen(names, (*TARGET_NAMES, AUTO), "target")
+
+    @field_validator("precisions")
+    @classmethod
+    def _known_precisions(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return _chosen(names, PRECISION_NAMES, "precision")
+
+    def wanted_targets(self) -> tuple[str, ...]:
+        """Every target to try besides graphdef. Those that are not in `targets` by name may be skipped."""
+        return TARGET_NAMES[1:] if AUTO in self.targets else self.targets
+
+
+def _chosen(given: tuple[str, ...], known: tuple[str, ...], kind: str) -> tuple[str, ...]:
+    """The names in a fixed order, less the first known one, which is always written."""
+    typed = [part.strip().lower().replace("_", "-") for item in given for part in item.split(",")]
+    names = [_OTHER_SPELLINGS.get(name, name) for name in typed]
+    for name in names:
+        if name not in known:
+            raise ValueError(f"there is no {kind} {name!r}.{suggestion(name, known)}")
+    return tuple(name for name in known[1:] if name in names)

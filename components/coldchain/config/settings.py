@@ -1,0 +1,129 @@
+"""Settings and recipes, from `coldchain.toml` and the environment. The environment wins."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import AliasChoices, Field, PositiveFloat, PrivateAttr, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from coldchain.config.job import Machine
+from coldchain.config.recipe import Recipe
+from coldchain_registry.bundle.digests import json_digest
+from coldchain_registry.errors import UsageError
+from coldchain_registry.options import reject_unknown_keys, usage_error
+from coldchain_registry.promotion.policy import Policy, Watch
+
+DEFAULT_FILE = Path("coldchain.toml")
+MAX_FILE_BYTES = 4 << 20
+_PATH_KEYS = ("home", "store", "signing_key", "trusted_keys", "tfjs_packages")
+
+
+class ModelSettings(Recipe):
+    """A `[models.NAME]` table: the build recipe, and under `policy` where its exports go."""
+
+    policy: Policy = Policy()
+    _build_text: str = PrivateAttr("")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _filled_in(cls, keys: Any) -> Any:
+        return _reject_empty(keys)
+
+    def model_post_init(self, context: Any) -> None:
+        # Taken now, while paths are as they were typed and so the same on every machine.
+        keys = self.model_dump(mode="json", exclude_defaults=True, exclude={"policy"})
+        self._build_text = json_digest(keys)
+
+    @property
+    def watch(self) -> Watch:
+        return Watch(self.policy, self._build_text)
+
+
+class Settings(BaseSettings):
+    """Each key can also be set as `COLDCHAIN_<KEY>`; `tracking_uri` is `MLFLOW_TRACKING_URI`."""
+
+    model_config = SettingsConfigDict(env_prefix="COLDCHAIN_", env_ignore_empty=True, frozen=True)
+
+    home: Path = Path(".coldchain")
+    tracking_uri: str | None = Field(None, validation_alias=AliasChoices("MLFLOW_TRACKING_URI", "tracking_uri"))
+    store: str | None = None
+    signing_key: Path | None = None
+    signing_key_pem: SecretStr | None = None
+    trusted_keys: Path | None = None
+    tfjs_packages: Path | None = None
+    time_limit_seconds: PositiveFloat = 3600
+    models: dict[str, ModelSettings] = {}
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    def recipe(self, model: str | None, override: Recipe | None = None) -> Recipe:
+        """A model's build recipe, with the keys set in `override` taking the place of the file's."""
+        return self.models.get(model or "", Recipe()).overridden_by(override)
+
+    def watch(self, model: str) -> Watch:
+        """A source model's policy, which is the default one if it has no recipe."""
+        return self.models.get(model, ModelSettings()).watch
+
+    def machine(self) -> Machine:
+        packages = self.tfjs_packages.resolve() if self.tfjs_packages else None
+        failures = self.home.resolve() / "failures"
+        return Machine(failures=failures, tfjs_packages=packages, time_limit_seconds=self.time_limit_seconds)
+
+
+Config = Settings | Path | str | None
+"""Settings, the file to read them from, or None for `$COLDCHAIN_CONFIG` or else any `./coldchain.toml`."""
+
+
+def load_settings(config: Config = None) -> Settings:
+    if isinstance(config, Settings):
+        return config
+    config = config or os.environ.get("COLDCHAIN_CONFIG")
+    file = Path(config or DEFAULT_FILE)
+    keys = _read(file) if config or file.exists() else {}
+    folder = file.resolve().parent
+    for key in _PATH_KEYS:
+        if isinstance(keys.get(key), str) and keys[key] and "://" not in keys[key]:
+            keys[key] = str(folder / Path(keys[key]).expanduser())
+    try:
+        settings = Settings(**reject_unknown_keys(Settings, _reject_empty(keys)))
+    except ValidationError as error:
+        raise usage_error(f"Wrong settings in {file} or the environment", error) from error
+    except ValueError as error:
+        raise UsageError(f"Wrong settings in {file}: {error}") from error
+    models = {
+        name: model.with_files({role: folder / path.expanduser() for role, path in model.files().items()})
+        for name, model in settings.models.items()
+    }
+    return settings.model_copy(update={"models": models})
+
+
+def _reject_empty(keys: Any) -> Any:
+    """As a path, an empty string would mean the file's own folder."""
+    for key, value in keys.items() if isinstance(keys, dict) else ():
+        if isinstance(value, str) and not value:
+            raise ValueError(f"{key} is empty. Give it a value, or remove it.")
+    return keys
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise UsageError(f"{file} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB.")
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{file} is not valid TOML: {error}.") from error

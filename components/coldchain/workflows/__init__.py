@@ -1,0 +1,1 @@
+"""The order of the work: exporting, reconciling and replaying, on the services that the settings name."""

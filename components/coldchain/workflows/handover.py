@@ -1,0 +1,113 @@
+"""Passing a work folder from stage to stage through the store, for workers that share no disk.
+
+Each attempt has its own prefix under `staging/`. Files there are named by their digest, and so is the list of them,
+so one digest in the ticket vouches for the whole folder and a retried stage never collides with itself.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+
+from coldchain.config.job import Work
+from coldchain.config.recipe import Recipe
+from coldchain.workflows import pipeline
+from coldchain.workflows.services import Services
+from coldchain_registry.audit.leftovers import SOURCE_IN_USE
+from coldchain_registry.bundle import Record
+from coldchain_registry.bundle.digests import FileDigests, folder_digests
+from coldchain_registry.errors import CheckFailed, ColdchainError, Refused, VerificationFailed
+from coldchain_registry.mlflow.model_uri import ModelUri
+from coldchain_registry.publish.exports import read_record
+from coldchain_registry.publish.kept_sources import fetch_source
+from coldchain_registry.publish.publishing import Export, register
+from coldchain_registry.reconcile.status_tags import Attempt
+from coldchain_registry.store import Store
+
+
+class Ticket(Record):
+    """What one stage tells the next. It is small, and holds nothing secret."""
+
+    id: str
+    attempt: Attempt
+    key: str
+    listing: str | None
+    """The digest of the list of staged files, or None if the export is committed and there is nothing to build."""
+
+    @property
+    def prefix(self) -> str:
+        return f"staging/{self.id}"
+
+
+def pull(
+    services: Services, uri: str, override: Recipe | None = None, airflow: Mapping[str, str] | None = None
+) -> Ticket:
+    attempt = pipeline.attempt_at(services, ModelUri.parse(uri), override)
+    with attempt.marking_failure(lambda: services.tracking), pipeline.scratch_work() as work:
+        job = pipeline.pull(services, work, attempt.uri, override, airflow)
+        assert job.key and job.invocation
+        ticket = Ticket(id=job.invocation.id, attempt=attempt, key=job.key, listing=None)
+        if pipeline.is_committed(services, job):
+            return ticket
+        services.store.claim(f"{ticket.prefix}/{SOURCE_IN_USE}{job.source.digest}", b"")
+        return _stage(services.store, work, ticket, {})
+
+
+def build(services: Services, ticket: Ticket, stage: str) -> Ticket:
+    """Run one of freeze, convert and check."""
+    if ticket.listing is None:
+        return ticket
+    with ticket.attempt.marking_failure(lambda: services.tracking), pipeline.scratch_work() as work:
+        staged = _unstage(services.store, work, ticket)
+        recipe = work.job().recipe
+        if stage == "convert" and not (recipe.targets or recipe.precisions):
+            return ticket  # a child would spend seconds importing TensorFlow to find nothing to do
+        if stage == "freeze":
+            fetch_source(services.store, work.job().source.digest, work.source)
+        try:
+            pipeline.build(services, work, [stage])
+        except (Refused, CheckFailed):
+            with suppress(ColdchainError):  # gc takes what this leaves
+                discard(services, ticket)
+            raise
+        return _stage(services.store, work, ticket, staged)
+
+
+def publish(services: Services, ticket: Ticket) -> Export:
+    with ticket.attempt.marking_failure(lambda: services.tracking), pipeline.scratch_work() as work:
+        if record := read_record(services.store, ticket.key):  # an earlier try may have got as far as cleaning up
+            export = register(services.registry, record)
+        else:
+            _unstage(services.store, work, ticket)
+            export = pipeline.publish(services, work)
+    ticket.attempt.succeeded(services.tracking, export.key)
+    with suppress(ColdchainError):
+        discard(services, ticket)
+    return export
+
+
+def discard(services: Services, ticket: Ticket) -> None:
+    """Delete an attempt's staged files, among which are the user's samples."""
+    services.store.delete_below(ticket.prefix)
+
+
+def _stage(store: Store, work: Work, ticket: Ticket, staged: FileDigests) -> Ticket:
+    files = {name: digest for name, digest in folder_digests(work.folder).items() if not name.startswith("source/")}
+    for name, digest in files.items():
+        if staged.get(name) != digest:
+            store.upload_file(f"{ticket.prefix}/{digest}", work.folder / name, digest)
+    listing = json.dumps(files).encode()
+    digest = hashlib.sha256(listing).hexdigest()
+    store.claim(f"{ticket.prefix}/{digest}", listing)
+    return ticket.model_copy(update={"listing": digest})
+
+
+def _unstage(store: Store, work: Work, ticket: Ticket) -> FileDigests:
+    key = f"{ticket.prefix}/{ticket.listing}"
+    listing = b"".join(store.chunks(key))
+    if hashlib.sha256(listing).hexdigest() != ticket.listing:
+        raise VerificationFailed(f"{store.url(key)} was changed after it was stored.")
+    files: FileDigests = json.loads(listing)
+    for name, digest in files.items():
+        store.download_file(f"{ticket.prefix}/{digest}", work.folder, name, digest)
+    return files

@@ -1,0 +1,122 @@
+"""The parts of one reconciling pass. `coldchain reconcile` runs them in turn, and Airflow as tasks.
+
+Each part reads the registry afresh and can be repeated, and what goes wrong with one model is kept from the others.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import chain, zip_longest
+from typing import TYPE_CHECKING
+
+from coldchain.workflows.services import Services
+from coldchain_registry.bundle import Record
+from coldchain_registry.errors import ColdchainError, Unavailable, is_outage
+from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
+from coldchain_registry.promotion.log import logged_names
+from coldchain_registry.reconcile import planning
+from coldchain_registry.reconcile.following import StepResult, repair, take_step
+from coldchain_registry.reconcile.planning import Plan, Step
+from coldchain_registry.shortages import reporting_shortages
+
+if TYPE_CHECKING:
+    from coldchain_registry.mlflow.tracking import Version
+
+log = logging.getLogger(__name__)
+
+
+class Failure(Record):
+    subject: str
+    error: str
+    status: int
+    """The exit status that this failure alone would give."""
+
+
+@dataclass
+class Reconciler:
+    services: Services
+    retry: bool = False
+    backfill: int | None = None
+    failures: list[Failure] = field(default_factory=list)
+
+    @property
+    def models(self) -> list[str]:
+        """The source models whose recipes watch or follow."""
+        recipes = self.services.settings.models
+        return [name for name, recipe in recipes.items() if recipe.policy.watch or recipe.policy.followers()]
+
+    def plan(self, name: str) -> Plan:
+        watch = self.services.settings.watch(name)
+        if self.backfill is not None:
+            watch = replace(watch, policy=watch.policy.model_copy(update={"backfill": self.backfill}))
+        return planning.plan(self.services.registry, name, watch, retry=self.retry)
+
+    def plans(self) -> dict[str, Plan]:
+        """A plan for each model that can have one."""
+        _ = self.services.registry  # wrong settings are no fault of one model
+        plans = {}
+        for name in self.models:
+            with self.apart(name):
+                plans[name] = self.plan(name)
+        return plans
+
+    def begin_watches(self) -> None:
+        for name in self.models:
+            if self.services.settings.watch(name).policy.watch:
+                with self.apart(name):
+                    planning.begin_watch(self.services.registry, name)
+
+    def unexported(self) -> list["Version"]:
+        """The pending exports. Models take turns, so that a bounded run starves none."""
+        return [
+            version for version in chain(*zip_longest(*(plan.exports for plan in self.plans().values()))) if version
+        ]
+
+    def repair(self, names: Iterable[str] | None = None) -> list[str]:
+        """Make MLflow show what the store says of some exported models, or of all."""
+        registry, changes = self.services.registry, []
+        if names is None:
+            names = {name for name in registry.tracking.names() if name.endswith(EXPORT_SUFFIX)}
+            names = sorted(names | logged_names(registry.store))
+        for name in names:
+            with self.apart(name):
+                changes += repair(registry, name)
+        return changes
+
+    def follow(self, name: str, by: str) -> list[StepResult]:
+        """Take each alias of one model as far as it goes. One may open the way for the next, so plan each anew."""
+        results = []
+        with self.apart(name):
+            for alias, _ in self.services.settings.watch(name).policy.followers():
+                for step in self.plan(name).steps:
+                    if step.alias == alias:
+                        results.append(self.take(step, by))
+        return results
+
+    def take(self, step: Step, by: str, approved_by: str | None = None) -> StepResult:
+        services = self.services
+        policy = services.settings.watch(step.model).policy.gates(step.alias)
+        result = take_step(services.registry, step, policy, lambda: services.signer, by, approved_by)
+        log.info("%s", result.detail)
+        return result
+
+    @contextmanager
+    def apart(self, subject: str) -> Iterator[None]:
+        """Keep one model's failure and go on, unless a service is down for all of them."""
+        try:
+            with reporting_shortages():
+                yield
+        except ColdchainError as error:
+            if is_outage(error):
+                self._require_services(error)
+            failure = Failure(subject=subject, error=str(error), status=error.exit_status)
+            self.failures += [] if any(failure.error == other.error for other in self.failures) else [failure]
+
+    def _require_services(self, outage: ColdchainError) -> None:
+        """A dead service would cost every model its timeout. One model's own artifact store may be dead alone."""
+        try:
+            self.services.tracking.model("coldchain")
+            self.services.store.require_reachable()
+        except Unavailable:
+            raise outage from None

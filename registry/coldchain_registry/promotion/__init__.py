@@ -1,0 +1,1 @@
+"""Moving an alias through its gates, and the signed log that records each move."""

@@ -1,0 +1,117 @@
+"""MLflow's aliases as a view of the log: reading the two together, and making MLflow show what the log says."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from coldchain_registry.errors import UsageError, VerificationFailed, suggestion
+from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
+from coldchain_registry.promotion.log import HEAD_FORM, Log, read_log
+from coldchain_registry.promotion.log_entry import Holder
+from coldchain_registry.publish import exports
+from coldchain_registry.publish.exports import ExportRecord
+from coldchain_registry.publish.publishing import register
+from coldchain_registry.publish.registry import Registry
+from coldchain_registry.store import Store
+
+if TYPE_CHECKING:
+    from coldchain_registry.mlflow.tracking import Model
+
+HEAD_TAG = "coldchain.log_head"
+"""On the exported model: the last entry that MLflow shows. It is written after the aliases."""
+
+
+def shown_length(model: "Model") -> int:
+    match = HEAD_FORM.fullmatch(model.tags.get(HEAD_TAG, ""))
+    return int(match["sequence"]) if match else 0
+
+
+def truncation(model: "Model", log: Log) -> str | None:
+    """What is wrong, if MLflow has seen an entry that the log lacks. `model` must have been read before `log`."""
+    head = model.tags.get(HEAD_TAG)
+    if head is None or log.holds(head):
+        return None
+    return (
+        f"MLflow has seen entry {head[:24]} of the log of {log.name}, which now has {log.length} and not that one. "
+        f"Entries were removed, or this is another store. Restore them, or delete the model's tag {HEAD_TAG} "
+        "to accept the log as it is."
+    )
+
+
+def open_log(registry: Registry, name: str) -> tuple["Model", Log]:
+    """A model as MLflow shows it, and its verified log."""
+    model = registry.tracking.model(name)
+    log = read_log(registry.store, registry.trusted, name)
+    if problem := truncation(model, log):
+        raise VerificationFailed(problem)
+    return model, log
+
+
+def require_exported(registry: Registry, name: str) -> None:
+    """Say what is wrong with a name that has no log, if more is wrong than that."""
+    registry.tracking.aliases(name)
+    if not name.endswith(EXPORT_SUFFIX):
+        raise UsageError(f"{name} is not an exported model. Its exports are versions of {name}{EXPORT_SUFFIX}.")
+
+
+def holder_record(store: Store, holder: Holder) -> ExportRecord:
+    record = exports.read_record(store, holder.key)
+    if record is None or record.digest != holder.bundle:
+        raise VerificationFailed(
+            f"The store no longer has bundle {holder.bundle[:16]}, which the log names as version {holder.version}."
+        )
+    return record
+
+
+def find_record(registry: Registry, uri: ModelUri) -> ExportRecord:
+    """The committed export that a URI names. An alias is resolved from the log, and MLflow must agree."""
+    if uri.alias is None:
+        return exports.version_record(registry.store, registry.tracking.resolve(uri))
+    for _ in range(3):  # a promotion under way is between its two writes only for a moment
+        model, log = open_log(registry, uri.name)
+        holder, number = log.holder(uri.alias), model.aliases.get(uri.alias)
+        if holder is None:
+            require_exported(registry, uri.name)
+            if number is None:
+                raise UsageError(f"Model {uri.name!r} has no alias {uri.alias!r}.{suggestion(uri.alias, log.latest())}")
+            raise VerificationFailed(f"{uri} was set by hand in MLflow and never promoted. Use `coldchain promote`.")
+        if number and exports.shown_bundle(registry.tracking.resolve(ModelUri(uri.name, number))) == holder.bundle:
+            return holder_record(registry.store, holder)
+    raise VerificationFailed(
+        f"The log says that {uri} is version {holder.version if holder else None}, but MLflow shows "
+        f"{f'version {number}' if number else 'no such alias'}.\n"
+        "  It was moved by hand, or a promotion was cut short. `coldchain reconcile` sets it from the log."
+    )
+
+
+def standing_version(registry: Registry, name: str, holder: Holder) -> int:
+    """The number that a holder has now. If its version was deleted, it is registered again from the store."""
+    tagged = [version for version in registry.tracking.tagged(exports.KEY_TAG, holder.key) if version.name == name]
+    if versions := exports.by_bundle(tagged).get(holder.bundle):  # this needs no record, which may be what is damaged
+        return versions[0].number
+    return register(registry, holder_record(registry.store, holder)).version
+
+
+def show_log(registry: Registry, log: Log, aliases: Collection[str]) -> list[str]:
+    """Set `aliases` from the log, and any whose entry MLflow does not show yet. Returns what it changed.
+
+    MLflow has no compare-and-set, so a slow writer can overwrite a newer alias. Each therefore looks at the log
+    again after writing, and goes round until it has not grown: the last to write has written the truth.
+    """
+    tracking, changes, wanted = registry.tracking, [], set(aliases)
+    while True:
+        model = tracking.model(log.name)
+        log.refresh()
+        length = log.length
+        wanted |= {entry.alias for entry in log.entries[shown_length(model) :]}
+        for alias in sorted(wanted):
+            holder = log.holder(alias)
+            number = standing_version(registry, log.name, holder) if holder else None
+            if model.aliases.get(alias) != number:
+                tracking.set_alias(log.name, alias, number)
+                uri = ModelUri(log.name, alias=alias)
+                changes.append(f"Set {uri} to version {number}" if number else f"Removed {uri}, which no entry set")
+        if log.head and model.tags.get(HEAD_TAG) != log.head:
+            tracking.set_model_tag(log.name, HEAD_TAG, log.head)
+        log.refresh()
+        if log.length == length:
+            return changes

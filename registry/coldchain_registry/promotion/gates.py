@@ -1,0 +1,179 @@
+"""The gates that an export must pass to hold an alias. Each gives its verdict with its figures."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from coldchain_registry.bundle import Contract, TensorSpec, TrainingRun, shape_fits
+from coldchain_registry.errors import UsageError, VerificationFailed, suggestion
+from coldchain_registry.promotion.aliases import holder_record
+from coldchain_registry.promotion.log import Log
+from coldchain_registry.promotion.log_entry import GateResult
+from coldchain_registry.promotion.policy import AliasPolicy, MetricBounds
+from coldchain_registry.promotion.signed_metrics import judged_training
+from coldchain_registry.publish.registry import Registry
+from coldchain_registry.publish.stored_bundle import StoredBundle, read_signed
+
+APPROVAL = "approval"
+_WAIVABLE = ("equivalence", "contract", "metrics", "size", "requires_alias")
+_FIRM = ("signature", "digests", APPROVAL)
+
+
+@dataclass(frozen=True)
+class _Current:
+    """The holder that a candidate is compared with. With no bundle, `label` says why it cannot be read."""
+
+    label: str
+    bundle: StoredBundle | None
+
+
+def require_waivable(waivers: Mapping[str, str], policy: AliasPolicy) -> None:
+    known = [*_WAIVABLE, *(f"metrics.{name}" for name in policy.metrics)]
+    for gate, reason in waivers.items():
+        if gate in _FIRM:
+            raise UsageError(f"The {gate} gate cannot be waived.")
+        if gate not in known:
+            raise UsageError(f"There is no gate named {gate!r}.{suggestion(gate, known)}")
+        if not reason.strip():
+            raise UsageError(f"Waiving the {gate} gate needs a reason: --waive '{gate}=WHY'.")
+
+
+def run_gates(
+    registry: Registry,
+    log: Log,
+    alias: str,
+    candidate: StoredBundle,
+    policy: AliasPolicy,
+    approved_by: str | None,
+    waivers: Mapping[str, str],
+) -> list[GateResult]:
+    results = []
+    for gate, passed, detail in _verdicts(registry, log, alias, candidate, policy, approved_by):
+        waiver = None if passed else waivers.get(gate) or waivers.get(gate.partition(".")[0])
+        results.append(
+            GateResult(
+                gate=gate, verdict="pass" if passed else "waived" if waiver else "fail", detail=detail, waiver=waiver
+            )
+        )
+    return results
+
+
+def _verdicts(
+    registry: Registry, log: Log, alias: str, candidate: StoredBundle, policy: AliasPolicy, approved_by: str | None
+) -> Iterator[tuple[str, bool, str]]:
+    current = _current(registry, log, alias)
+    if policy.equivalence:
+        yield "equivalence", *_equivalence(candidate)
+    if policy.contract:
+        yield "contract", *_contract(candidate, current)
+    if policy.metrics:
+        ours = judged_training(registry, candidate.manifest.source)
+        theirs = judged_training(registry, current.bundle.manifest.source) if current and current.bundle else None
+        for name, bounds in policy.metrics.items():
+            if ours and name in ours.metrics:
+                verdict = _metric(
+                    name, bounds, ours.metrics[name], current, theirs.metrics.get(name) if theirs else None
+                )
+                yield f"metrics.{name}", *verdict
+            else:
+                yield f"metrics.{name}", False, _no_metric(name, ours)
+    if policy.max_size_growth is not None:
+        yield "size", *_size(candidate, current, policy.max_size_growth)
+    if required := policy.requires_alias:
+        holder = log.holder(required)
+        detail = f"{required} is held by {f'version {holder.version}' if holder else 'no version'}"
+        yield "requires_alias", holder is not None and holder.bundle == candidate.record.digest, detail
+    if policy.approval:
+        missing = "a person must approve; name them with --approved-by"
+        yield APPROVAL, bool(approved_by), f"approved by {approved_by}" if approved_by else missing
+
+
+def _current(registry: Registry, log: Log, alias: str) -> _Current | None:
+    if (holder := log.holder(alias)) is None:
+        return None
+    try:
+        return _Current(f"version {holder.version}", read_signed(registry, holder_record(registry.store, holder)))
+    except VerificationFailed as error:  # a damaged holder must remain replaceable, by a waiver
+        return _Current(f"version {holder.version}, which cannot be read ({error})", None)
+
+
+def _equivalence(candidate: StoredBundle) -> tuple[bool, str]:
+    checks = candidate.checks
+    doubts = [
+        f'{variant} output "{name}": {output.reason}'
+        for variant, check in checks.variants.items()
+        for name, output in check.outputs.items()
+        if output.verdict == "inconclusive"
+    ]
+    return checks.verdict == "pass", "; ".join([f"the check's verdict is {checks.verdict}", *doubts])
+
+
+def _contract(candidate: StoredBundle, current: _Current | None) -> tuple[bool, str]:
+    if current is None:
+        return True, "there is no holder to compare with"
+    if current.bundle is None:
+        return False, f"cannot compare with {current.label}"
+    if breaks := contract_breaks(current.bundle.contract, candidate.contract):
+        return False, f"callers of {current.label} would break: {'; '.join(breaks)}"
+    return True, f"compatible with {current.label}"
+
+
+def contract_breaks(old: Contract, new: Contract) -> list[str]:
+    """Why a caller of `old` could not call `new`. Inputs may widen; outputs may narrow or be added."""
+    breaks = [f'input "{name}" is new' for name in new.inputs if name not in old.inputs]
+    for side, before, after in (("input", old.inputs, new.inputs), ("output", old.outputs, new.outputs)):
+        for name, spec in before.items():
+            if name not in after:
+                breaks.append(f'{side} "{name}" is gone')
+            elif not (_covers(after[name], spec) if side == "input" else _covers(spec, after[name])):
+                breaks.append(f'{side} "{name}" was {spec.describe()} and is {after[name].describe()}')
+    return breaks + (["the state is carried differently"] if old.state != new.state else [])
+
+
+def _covers(wide: TensorSpec, narrow: TensorSpec) -> bool:
+    same_or_narrower = wide.shape is None if narrow.shape is None else shape_fits(wide.shape, narrow.shape)
+    return wide.dtype == narrow.dtype and same_or_narrower
+
+
+def _no_metric(name: str, training: TrainingRun | None) -> str:
+    if not (training and training.other_models):
+        return f"the training run has no finite value of {name}"
+    advice = (
+        f'Log one in a new run with mlflow.log_metric("{name}", VALUE, model_id="{training.model_id}")'
+        if training.model_id
+        else "Log each model in a run of its own"
+    )
+    return f"the training run has several models, and no finite value of {name} that is surely this one's. {advice}"
+
+
+def _metric(
+    name: str, bounds: MetricBounds, value: float, current: _Current | None, theirs: float | None
+) -> tuple[bool, str]:
+    limits = [(bounds.min, True, ""), (bounds.max, False, "")]
+    missing = []
+    if current and (bounds.max_drop, bounds.max_rise) != (None, None):
+        if theirs is None:
+            missing = [f"there is no {name} to compare with for {current.label}"]
+        else:
+            since = f" ({current.label} has {theirs:.10g})"
+            limits += [] if bounds.max_drop is None else [(theirs - bounds.max_drop, True, since)]
+            limits += [] if bounds.max_rise is None else [(theirs + bounds.max_rise, False, since)]
+    passed, parts = not missing, []
+    for limit, is_floor, why in limits:
+        if limit is not None:
+            slack = abs(limit) * 1e-12  # 0.95 - 0.01 is not exactly 0.94
+            met = value >= limit - slack if is_floor else value <= limit + slack
+            passed &= met
+            parts.append(f"{'' if met else 'must be '}{'at least' if is_floor else 'at most'} {limit:.10g}{why}")
+    return passed, ", ".join([f"{name} is {value:.10g}", *parts, *missing])
+
+
+def _size(candidate: StoredBundle, current: _Current | None, allowed: float) -> tuple[bool, str]:
+    """Judged by the variant that grew most, since a deployment ships one of them."""
+    if current is None:
+        return True, "there is no holder to compare with"
+    if current.bundle is None:
+        return False, f"cannot compare with {current.label}"
+    new, old = candidate.manifest.variants, current.bundle.manifest.variants
+    growth, name = max((new[name].size_bytes / max(old[name].size_bytes, 1) - 1, name) for name in new if name in old)
+    sizes = f"{name} has {new[name].size_bytes:,} bytes and had {old[name].size_bytes:,} in {current.label}"
+    return growth <= allowed + 1e-12, f"{sizes}: {growth:+.1%}, and the limit is {allowed:+.1%}"

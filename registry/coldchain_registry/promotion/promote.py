@@ -1,0 +1,77 @@
+"""Promote: verify, run the gates, take the log's next slot, then make MLflow show it."""
+
+import logging
+from typing import TYPE_CHECKING
+
+from coldchain_registry.errors import CheckFailed, VerificationFailed
+from coldchain_registry.mlflow.model_uri import ModelUri
+from coldchain_registry.promotion.aliases import (
+    open_log,
+    show_log,
+    standing_version,
+)
+from coldchain_registry.promotion.gates import require_waivable, run_gates
+from coldchain_registry.promotion.moves import (
+    Move,
+    Promotion,
+    Superseded,
+    as_holder,
+    earlier_try,
+    move_result,
+    next_entry,
+    verify_candidate,
+)
+from coldchain_registry.promotion.policy import AliasPolicy
+from coldchain_registry.publish import exports
+from coldchain_registry.publish.registry import Registry
+from coldchain_registry.signing.keys import SigningKey
+
+if TYPE_CHECKING:
+    from coldchain_registry.mlflow.tracking import Version
+
+logger = logging.getLogger(__name__)
+
+
+class GatesFailed(CheckFailed):
+    """A promotion was refused. `promotion` has every gate's verdict."""
+
+    def __init__(self, promotion: Promotion) -> None:
+        super().__init__(promotion.refusal())
+        self.promotion = promotion
+
+    def details(self) -> dict[str, object]:
+        return self.promotion.model_dump(mode="json")
+
+
+def promote(
+    registry: Registry, version: "Version", move: Move, policy: AliasPolicy, signer: SigningKey | None
+) -> Promotion:
+    """Give `version` the alias if it passes the gates. With no signer this is a dry run."""
+    require_waivable(move.waivers, policy)
+    record = exports.version_record(registry.store, version)
+    _, log = open_log(registry, record.name)
+    bundle, verified = verify_candidate(registry, record, version)
+    holder = as_holder(bundle, version.number)
+    if move.source not in (None, holder.source_version):
+        raise VerificationFailed(f"{version.uri} comes from {holder.source}, not from the version that is followed.")
+    holder = holder.model_copy(update={"version": standing_version(registry, record.name, holder)})
+    while True:  # a round is lost only to a racer that got its own entry in
+        last = log.latest().get(move.alias)
+        if done := earlier_try(log, move, holder) or (last if last and last.holder.bundle == holder.bundle else None):
+            if signer:
+                show_log(registry, log, [move.alias])
+            return move_result(log, move, holder, "unchanged", done.previous_holder, done.gates, done)
+        if move.after is not None and move.after != log.alias_head(move.alias):
+            raise Superseded(f"{ModelUri(log.name, alias=move.alias)} has changed since this promotion was planned.")
+        gates = verified + run_gates(registry, log, move.alias, bundle, policy, move.approved_by, move.waivers)
+        previous = last.holder if last else None
+        if any(result.verdict == "fail" for result in gates):
+            return move_result(log, move, holder, "refused", previous, gates)
+        if signer is None:
+            return move_result(log, move, holder, "allowed", previous, gates)
+        if log.append(entry := next_entry(registry, log, "promote", move, holder, gates), signer):
+            show_log(registry, log, [move.alias])
+            if last and (dropped := {item.gate for item in last.gates} - {item.gate for item in gates}):
+                logger.warning("These settings lack gates that %s had before: %s.", move.alias, ", ".join(dropped))
+            return move_result(log, move, holder, "moved", previous, gates, entry)
+        log.refresh()

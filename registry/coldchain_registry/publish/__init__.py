@@ -1,0 +1,1 @@
+"""Signing a bundle, storing it and registering it, and reading it back."""

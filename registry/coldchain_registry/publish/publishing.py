@@ -1,0 +1,130 @@
+"""Publishing: sign, write once, commit, then register. Every step can be repeated."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from coldchain_registry.bundle import REPORT_FILE, Manifest, Record, Verdict
+from coldchain_registry.bundle.digests import folder_digests
+from coldchain_registry.errors import Unavailable, VerificationFailed
+from coldchain_registry.mlflow.model_uri import ModelUri
+from coldchain_registry.publish import exports
+from coldchain_registry.publish.exports import ExportRecord
+from coldchain_registry.publish.mlmodel import write_mlflow_model
+from coldchain_registry.publish.provenance import Invocation, write_provenance
+from coldchain_registry.publish.registry import Registry
+from coldchain_registry.publish.stored_bundle import StoredBundle, verify_stored
+from coldchain_registry.signing.keys import SigningKey
+from coldchain_registry.signing.signatures import require_checked, sign_bundle
+from coldchain_registry.store import Store
+
+if TYPE_CHECKING:
+    from coldchain_registry.mlflow.tracking import Version
+
+
+class Export(Record):
+    """A published and registered export."""
+
+    name: str
+    version: int
+    key: str
+    uri: str
+    """`models:/NAME/VERSION`."""
+    source: str
+    digest: str
+    location: str
+    """Where the bundle is in the store."""
+    verdict: Verdict
+
+
+def commit(store: Store, folder: Path, key: str, signer: SigningKey, invocation: Invocation) -> ExportRecord:
+    """Sign a checked bundle and store it. If another attempt committed the same key first, its record is returned."""
+    manifest = Manifest.read(folder)
+    if manifest.key != key or not manifest.name:
+        raise VerificationFailed(f"{folder} was not built for the export {key}.")
+    write_mlflow_model(folder, manifest)
+    files = folder_digests(folder)
+    write_provenance(folder, manifest, files, invocation)
+    sign_bundle(folder, signer)
+    record = ExportRecord(key=key, name=manifest.name, files=folder_digests(folder))
+    require_checked(folder, record.files)
+    store.upload(record.prefix, folder, record.files)
+    standing = store.claim(exports.record_key(record.key), record.model_dump_json(indent=2).encode())
+    return exports.parse_record(record.key, standing)
+
+
+def register(registry: Registry, record: ExportRecord) -> Export:
+    """Make MLflow show a committed export as exactly one version, linked to and from its source."""
+    tracking, store = registry.tracking, registry.store
+    bundle = verify_stored(registry, record)
+    source, verdict = bundle.manifest.source, bundle.checks.verdict
+    if not (versions := _versions(registry, record)):
+        _create_version(registry, bundle)
+        versions = _versions(registry, record)
+    if not versions:
+        raise Unavailable(f"MLflow does not show the version of {record.name} that it just created. Try again.")
+    standing, *twins = versions
+    exports.require_agreement(standing, record)
+    for twin in twins:
+        tracking.delete_version(twin)
+    if source.name and source.version:
+        for tag in (f"{exports.EXPORT_TAG}.{record.key[:12]}", exports.EXPORT_TAG):
+            tracking.set_tag(source.name, source.version, tag, standing.uri)
+    return Export(
+        name=record.name,
+        version=standing.number,
+        key=record.key,
+        uri=standing.uri,
+        source=source.uri,
+        digest=record.digest,
+        location=store.url(record.prefix),
+        verdict=verdict,
+    )
+
+
+def standing_versions(registry: Registry, record: ExportRecord) -> list["Version"]:
+    """The version that shows an export, then its twins. If MLflow has lost it, it is registered again."""
+    if not (versions := _versions(registry, record)):
+        export = register(registry, record)
+        versions = [registry.tracking.resolve(ModelUri(export.name, export.version))]
+    return versions
+
+
+def version_tags(bundle: StoredBundle) -> dict[str, str]:
+    source = bundle.manifest.source
+    tags = {
+        exports.KEY_TAG: bundle.record.key,
+        exports.BUNDLE_TAG: bundle.record.digest,
+        exports.VERDICT_TAG: bundle.checks.verdict,
+        exports.SOURCE_TAG: source.uri,
+        exports.SOURCE_DIGEST_TAG: source.digest,
+    }
+    return tags | ({exports.SOURCE_RUN_TAG: source.training.run_id} if source.training else {})
+
+
+def _versions(registry: Registry, record: ExportRecord) -> list["Version"]:
+    tagged = registry.tracking.tagged(exports.KEY_TAG, record.key)
+    return exports.by_bundle(version for version in tagged if version.name == record.name).get(record.digest, [])
+
+
+def _create_version(registry: Registry, bundle: StoredBundle) -> None:
+    record, tags = bundle.record, version_tags(bundle)
+    # An MLflow server refuses local paths, and loading from one writes into it, so a folder store registers a copy.
+    location = registry.store.url(record.prefix)
+    in_s3 = location.startswith("s3://")
+    with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
+        folder = Path(scratch)
+        wanted = {name: digest for name, digest in record.files.items() if name == REPORT_FILE or not in_s3}
+        registry.store.download(record.prefix, folder, wanted)
+        run_id, artifacts = registry.tracking.log_export_run(
+            f"{record.name} {record.key[:12]}", tags, folder / REPORT_FILE, {} if in_s3 else {record.prefix: folder}
+        )
+    if _versions(registry, record):  # a racer got there while we copied
+        return
+    description = (
+        f"From {bundle.manifest.source.uri}. Equivalence check: {bundle.checks.verdict}. "
+        f"Variants: {', '.join(bundle.manifest.variants)}. Signed by key {bundle.signed_by[:16]}. "
+        f"The source run has {REPORT_FILE} among its artifacts."
+    )
+    source = location if in_s3 else f"{artifacts}/{record.prefix}"
+    registry.tracking.create_version(record.name, source, run_id, tags, description)

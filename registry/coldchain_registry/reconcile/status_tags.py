@@ -1,0 +1,152 @@
+"""What became of a source version or a followed alias, noted in MLflow's tags so that planning needs only metadata.
+
+A mark grants nothing. Losing one costs a repeated attempt, which finds its own earlier result.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import AwareDatetime, ValidationError
+
+from coldchain_registry.bundle import Record
+from coldchain_registry.bundle.digests import json_digest
+from coldchain_registry.errors import CheckFailed, ColdchainError, Refused, UsageError, is_outage
+from coldchain_registry.mlflow.model_uri import ModelUri
+from coldchain_registry.promotion.log_entry import SourceVersion
+from coldchain_registry.shortages import reporting_shortages
+
+if TYPE_CHECKING:
+    from coldchain_registry.mlflow.tracking import Model, Tracking, Version
+
+STATE_TAG = "coldchain.state"
+PROBLEM_TAG = "coldchain.problem"
+"""On a source version, for people: why it has no export."""
+RUN_TAG = "coldchain.airflow_run"
+"""On a source version: the run that last took up its export. Other runs leave it alone while that one lives."""
+FOLLOW_TAG = "coldchain.follow"
+"""With `.ALIAS` added: on a source model, the mark; on its version, the same in words."""
+
+FIRST_WAIT = timedelta(minutes=1)
+LONGEST_WAIT = timedelta(hours=6)
+_MAX_REASON_LENGTH = 4000
+
+
+class _Mark(Record):
+    @classmethod
+    def _in(cls, tags: Mapping[str, str], tag: str) -> Self | None:
+        try:
+            return cls.model_validate_json(tags[tag]) if tag in tags else None
+        except ValidationError:
+            return None
+
+
+class ExportMark(_Mark):
+    version: str
+    """A digest of the version's identity, since copying a version in MLflow copies its tags."""
+    recipe: str
+    state: Literal["exported", "refused", "failing"]
+    key: str | None = None
+    tries: int = 0
+    not_before: AwareDatetime | None = None
+
+
+class FollowMark(_Mark):
+    """The last source version that was considered for an alias without being promoted to it."""
+
+    state: Literal["held", "refused", "awaiting", "rejected"]
+    source: SourceVersion
+    after: str
+    """The digest of the alias's last log entry at the time. A newer entry voids the mark."""
+    conditions: str
+    """A digest of what the gates depended on."""
+    round: int = 0
+    """Counts the times of asking, so that asking again is another request."""
+
+
+def export_mark(version: "Version") -> ExportMark | None:
+    mark = ExportMark._in(version.tags, STATE_TAG)
+    return mark if mark and mark.version == _identity(version) else None
+
+
+class Attempt(Record):
+    """One try at exporting a source version, and the way to mark how it ended."""
+
+    name: str
+    source: SourceVersion
+    recipe: str | None
+    """A digest of the model's build recipe. None if another was used, so that the result settles nothing."""
+
+    @classmethod
+    def at(cls, version: "Version", recipe: str | None) -> Self:
+        return cls(name=version.name, source=SourceVersion.of(version), recipe=recipe)
+
+    @property
+    def uri(self) -> ModelUri:
+        return ModelUri(self.name, self.source.number)
+
+    def succeeded(self, tracking: "Tracking", key: str) -> None:
+        if (version := self._version(tracking)) is None:
+            return
+        if PROBLEM_TAG in version.tags:
+            tracking.set_tag(self.name, version.number, PROBLEM_TAG, None)
+        if self.recipe:
+            _set(
+                tracking, version, ExportMark(version=_identity(version), recipe=self.recipe, state="exported", key=key)
+            )
+
+    def failed(self, tracking: "Tracking", error: Exception) -> None:
+        """A refusal would recur. Anything else is tried again, later each time."""
+        if (version := self._version(tracking)) is None:
+            return
+        tracking.set_tag(self.name, version.number, PROBLEM_TAG, str(error)[:_MAX_REASON_LENGTH])
+        if self.recipe is None:
+            return
+        mark = ExportMark(version=_identity(version), recipe=self.recipe, state="refused")
+        if not isinstance(error, Refused | CheckFailed):
+            earlier = export_mark(version)
+            tries = earlier.tries if earlier and earlier.recipe == self.recipe else 0
+            not_before = datetime.now(UTC) + min(FIRST_WAIT * 2 ** min(tries, 20), LONGEST_WAIT)
+            mark = mark.model_copy(update={"state": "failing", "tries": tries + 1, "not_before": not_before})
+        _set(tracking, version, mark)
+
+    @contextmanager
+    def marking_failure(self, tracking: Callable[[], "Tracking"]) -> Iterator[None]:
+        """Mark any failure but an outage, which says nothing about the model."""
+        try:
+            with reporting_shortages():
+                yield
+        except Exception as error:
+            if not is_outage(error):
+                with suppress(ColdchainError):  # the first error is the one to report
+                    self.failed(tracking(), error)
+            raise
+
+    def _version(self, tracking: "Tracking") -> "Version | None":
+        with suppress(UsageError):  # it was deleted meanwhile
+            if SourceVersion.of(version := tracking.resolve(self.uri)) == self.source:
+                return version
+        return None
+
+
+def follow_mark(source: "Model", alias: str, after: str) -> FollowMark | None:
+    mark = FollowMark._in(source.tags, f"{FOLLOW_TAG}.{alias}")
+    return mark if mark and mark.after == after else None
+
+
+def mark_follow(tracking: "Tracking", name: str, alias: str, mark: FollowMark, words: str) -> None:
+    describe_follow(tracking, name, mark.source.number, alias, words)
+    tracking.set_model_tag(name, f"{FOLLOW_TAG}.{alias}", mark.model_dump_json())
+
+
+def describe_follow(tracking: "Tracking", name: str, number: int, alias: str, words: str) -> None:
+    tracking.set_tag(name, number, f"{FOLLOW_TAG}.{alias}", words[:_MAX_REASON_LENGTH])
+
+
+def _identity(version: "Version") -> str:
+    return json_digest([version.name, version.number, version.created_ms])[:16]
+
+
+def _set(tracking: "Tracking", version: "Version", mark: ExportMark) -> None:
+    tracking.set_tag(version.name, version.number, STATE_TAG, mark.model_dump_json(exclude_defaults=True))

@@ -1,0 +1,82 @@
+"""Rows for loops, branches, lists and text."""
+
+import numpy as np
+import tensorflow as tf
+
+from coldchain.runtimes.arrays import as_array
+from tests.compiler.targets.conformance.rows import floats, integers, row
+from tests.models import normal
+
+raw = tf.raw_ops
+
+_BATCHES = floats(3, 4)
+_TEXTS = [as_array(np.array(words, str)) for words in (["a cat", "Dog", "x"], [], [""], ["été  à", " É ", "a\tb"])]
+
+
+def _grown(x):
+    items = tf.TensorArray(tf.float32, 0, dynamic_size=True, element_shape=[4])
+    return tf.while_loop(
+        lambda i, _: i < tf.shape(x)[0], lambda i, items: (i + 1, items.write(i, x[i] * 2)), (0, items)
+    )[1].stack()
+
+
+def _hashed(x):
+    return tf.while_loop(
+        lambda i, _: i < tf.size(x), lambda i, total: (i + 1, (total * 31 + x[i]) % 1000003), (0, tf.zeros([], x.dtype))
+    )[1]
+
+
+def _words(split):
+    return lambda x: split(x)[:2]
+
+
+ROWS = [
+    row(
+        "StatelessIf",
+        lambda x: tf.cond(tf.reduce_sum(x) >= 0, lambda: tf.nn.relu(x), lambda: tf.math.log(x) @ normal(4, 4)),
+        _BATCHES,
+    ),
+    row(
+        "StatelessCase",
+        lambda x, pick: tf.switch_case(pick, [lambda: x, lambda: x * 2, lambda: -x]),
+        [(normal(3), np.int32(pick)) for pick in (1, 0, 2, 3, -1, 2**24 + 1)],
+    ),
+    row(
+        "StatelessWhile",
+        lambda x: tf.while_loop(lambda v: tf.reduce_max(v) > 1, lambda v: [v / 3], [x], maximum_iterations=20),
+        _BATCHES,
+    ),
+    *(row(f"StatelessWhile/hash of {dtype}", _hashed, integers(dtype, 9)) for dtype in ("int32", "int64")),
+    row("TensorListStack/scan", lambda x: tf.scan(lambda total, item: total / 2 + item, x, tf.zeros([4])), _BATCHES),
+    row(
+        "TensorListStack/map",
+        lambda x: tf.map_fn(lambda item: tf.sqrt(item + 3) @ normal(4, 2), x[:, None]),
+        _BATCHES,
+        any_empty=True,
+    ),
+    row("TensorListSetItem/growing", _grown, _BATCHES),
+    row("Equal/text", lambda x: [tf.equal(x, "Dog"), tf.not_equal(x, "")], _TEXTS),
+    row("GatherV2/text", lambda ids: tf.gather(["a", "", "été"], ids), [np.int32(ids) for ids in ([2, 0, 1], [])]),
+    row("ConcatV2/text", lambda x: tf.concat([x, x[:1]], 0), _TEXTS),
+    row("AsString", tf.strings.as_string, integers("int32", 5)),
+    row(
+        "StringToNumber",
+        tf.strings.to_number,
+        [as_array(np.array(words, str)) for words in (["1.5", "-2"], [], ["1e3", " 4", "nan"])],
+    ),
+    row("StringJoin", lambda x: tf.strings.join([x, x], "-"), _TEXTS),
+    row("StringLower", tf.strings.lower, _TEXTS),
+    row("StringUpper", tf.strings.upper, _TEXTS),
+    row("StringToHashBucketFast", lambda x: tf.strings.to_hash_bucket_fast(x, 1000), _TEXTS),
+    row(
+        "StaticRegexReplace",
+        lambda x: [
+            tf.strings.regex_replace(x, *change) for change in [("[a ]", ""), ("(c)a", r"\1$&"), ("[[:upper:]]", "_")]
+        ],
+        _TEXTS,
+    ),
+    row("StaticRegexFullMatch", lambda x: tf.strings.regex_full_match(x, "[a-z ]+"), _TEXTS),
+    row("StringSplit", _words(lambda x: raw.StringSplit(input=x, delimiter=" ")), _TEXTS),
+    row("StringSplitV2", _words(lambda x: raw.StringSplitV2(input=x, sep="")), _TEXTS),
+    row("StringNGrams", lambda x: tf.strings.ngrams(x, 2), _TEXTS),
+]
