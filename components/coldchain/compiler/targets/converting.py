@@ -7,7 +7,7 @@ from typing import Any
 
 from coldchain.compiler.graph.graphdef import require_within_limit, to_graph_def
 from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.passes.lowering.decompositions import FORMULAS, formulas_for
+from coldchain.compiler.passes.lowering.decompositions import DECOMPOSITIONS, decompositions_for
 from coldchain.compiler.targets.domain.tested_ops import RANDOM_OPS, STRUCTURAL_OPS, TESTED_OPS
 from coldchain.compiler.targets.refusals import require_ops
 from coldchain.compiler.targets.worker import in_worker
@@ -43,7 +43,7 @@ def run_converter(
                 return require_ops(
                     graph, runtime, untested, "Coldchain cannot vouch for what its converter makes of them."
                 )
-            if not formulas_for(*FORMULAS.keys() & failure["lacking"])(graph):
+            if not decompositions_for(*DECOMPOSITIONS.keys() & failure["lacking"])(graph):
                 break
             graph.prune()
     require_ops(graph, runtime, failure["lacking"], advice)

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from coldchain import Refused
-from coldchain.compiler.passes.lowering.decompositions import FORMULAS
+from coldchain.compiler.passes.lowering.decompositions import DECOMPOSITIONS
 from coldchain.compiler.targets.domain.tested_ops import STRUCTURAL_OPS, TESTED_OPS
 from coldchain.compiler.targets.tfjs.lowering import OPS
 from tests.compiler.targets.conformance.running import RAISED, RIGHT, WRONG, graph_of, outcomes, runtime_child
@@ -46,7 +46,7 @@ def assert_conforming(names, target, child, answered):
 def test_every_op_that_a_target_may_take_has_a_row():
     with_rows = {ROWS[name].op for target in TARGETS for name in taken(target)}
     assert with_rows == TESTED_OPS
-    assert (OPS | FORMULAS.keys()) - STRUCTURAL_OPS <= TESTED_OPS
+    assert (OPS | DECOMPOSITIONS.keys()) - STRUCTURAL_OPS <= TESTED_OPS
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -4,7 +4,7 @@ from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.passes.fold_batch_norm import fold_batch_norm
 from coldchain.compiler.passes.lowering.batch_norm import plain_batch_norm
 from coldchain.compiler.passes.lowering.branches_for_case import branches_for_case
-from coldchain.compiler.passes.lowering.decompositions import formulas_for
+from coldchain.compiler.passes.lowering.decompositions import decompositions_for
 from coldchain.compiler.passes.lowering.division import multiply_by_reciprocals, round_quotients
 from coldchain.compiler.passes.lowering.functional_flow import functional_flow
 from coldchain.compiler.passes.lowering.signatures import infer_signatures
@@ -12,7 +12,7 @@ from coldchain.compiler.passes.lowering.tensor_arrays import lists_for_arrays
 from coldchain.compiler.passes.optimize import Pass, allowed_optimizations, run_passes
 
 _MAX_ROUNDS = 100
-_NO_TARGET_HAS = formulas_for(
+_NO_TARGET_HAS = decompositions_for(
     "AddN", "BlockLSTM", "BlockLSTMV2", "Bucketize", "CheckNumerics", "DynamicPartition", "DynamicStitch", "HSVToRGB",
     "Inv", "LowerBound", "MatrixDiag", "MatrixDiagPart", "MulNoNan", "ParallelDynamicStitch", "PlaceholderWithDefault",
     "Range", "SegmentMean", "SegmentSum", "Select", "ShapeN", "SparseSegmentMean", "SparseSegmentSqrtN",

@@ -13,7 +13,7 @@ from coldchain.compiler.graph.node import Node, Tensor
 from coldchain.compiler.passes.lowering.channels_last import channels_last
 from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs_unless_a_spectrum
 from coldchain.compiler.passes.lowering.convolutions import known_channels
-from coldchain.compiler.passes.lowering.decompositions import formulas_for, repairs_for
+from coldchain.compiler.passes.lowering.decompositions import decompositions_for, repairs_for
 from coldchain.compiler.passes.lowering.decompositions.sampling import clamped_slice
 from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import keep_divisions
@@ -36,7 +36,7 @@ from coldchain.compiler.targets.refusals import LacksOps
 from coldchain.config.job import Machine
 from coldchain_registry.bundle import TensorSpec
 
-_FORMULAS = formulas_for(
+_DECOMPOSITIONS = decompositions_for(
     "BatchMatMulV3", "EnsureShape", "Expm1", "IsInf", "Log1p", "OneHot", "ReverseSequence", "ReverseV2", "Softplus"
 )
 _QUIRKS = Quirks(
@@ -69,7 +69,7 @@ def write_litert(
     rewrite_layer_norms(graph, plain_layer_norm)
     lower(graph, complex_pairs_unless_a_spectrum)
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression)
-    lower(graph, string_tables(scan_keys), unroll_loops, static_lists, dense_lists, _FORMULAS, known_channels)
+    lower(graph, string_tables(scan_keys), unroll_loops, static_lists, dense_lists, _DECOMPOSITIONS, known_channels)
     lower(graph, partial(apply_rules, rules={"StridedSlice": clamped_slice}))
     lower_once(graph, keep_divisions, _keep_unit_length, repairs_for("Atan2", "LogicalNot"))
     wrap_narrow_integers(graph)

@@ -13,7 +13,7 @@ from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.passes.lowering.channels_last import channels_last
 from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs
 from coldchain.compiler.passes.lowering.convolutions import pad_dilated
-from coldchain.compiler.passes.lowering.decompositions import formulas_for, repairs_for
+from coldchain.compiler.passes.lowering.decompositions import decompositions_for, repairs_for
 from coldchain.compiler.passes.lowering.decompositions.sampling import exact_sampling
 from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import float_remainders
@@ -38,7 +38,7 @@ from coldchain.compiler.targets.refusals import LacksOps, require_distinct_names
 from coldchain.config.job import Machine
 from coldchain_registry.errors import Refused
 
-_FORMULAS = formulas_for(
+_DECOMPOSITIONS = decompositions_for(
     "BatchMatMulV3", "Conv2DBackpropInput", "DenseBincount", "DivNoNan", "Erfc", "Expm1", "ExtractImagePatches",
     "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "FloorDiv", "FloorMod",
     "GatherV2", "Log1p", "MatrixBandPart", "MatrixDiagV3", "MaxPool", "OneHot", "ResizeArea", "ResizeBicubic",
@@ -75,10 +75,12 @@ def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) 
     rewrite_layer_norms(graph, layer_norm)
     rewrite_gelus(graph)
     lower(graph, string_tables(encode_labels), complex_pairs)
-    lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, static_lists, dense_lists, _FORMULAS)
+    lower(
+        graph, channels_last, matmul_for_einsum, split_combined_suppression, static_lists, dense_lists, _DECOMPOSITIONS
+    )
     lower(graph, exact_sampling, plain_suppression, float_remainders(fmod), fuse_pooling)
     lower_once(graph, _REPAIRS, partial(apply_rules, rules={"TopKV2": integer_top_k}))
-    lower(graph, _FORMULAS)
+    lower(graph, _DECOMPOSITIONS)
     require_ops(graph, "ONNX", _WRONGLY_CONVERTED)
     pad_dilated(graph)  # last, since optimizing would undo it
     for body in graph.bodies():  # tf2onnx would write the hard kind without a word

@@ -9,7 +9,7 @@ from coldchain.compiler.graph.matching import producer
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor
 from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs_unless_a_spectrum
-from coldchain.compiler.passes.lowering.decompositions import formulas_for, repairs_for
+from coldchain.compiler.passes.lowering.decompositions import decompositions_for, repairs_for
 from coldchain.compiler.passes.lowering.decompositions.sampling import exact_sampling
 from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import exact_fmod, float_remainders, long_division, round_each_step
@@ -31,7 +31,7 @@ from coldchain.compiler.targets.openvino.converter import convert_graph
 from coldchain.compiler.targets.refusals import require_distinct_names
 from coldchain.config.job import Machine
 
-_FORMULAS = formulas_for(
+_DECOMPOSITIONS = decompositions_for(
     "BatchMatMulV3",
     "BroadcastArgs",
     "EnsureShape",
@@ -69,8 +69,10 @@ def write_openvino(graph: Graph, file: Path, machine: Machine) -> Written:
     rewrite_layer_norms(graph, plain_layer_norm)
     rewrite_gelus(graph)
     lower(graph, complex_pairs_unless_a_spectrum)
-    lower(graph, matmul_for_einsum, split_combined_suppression, unroll_loops, static_lists, dense_lists, _FORMULAS)
-    lower(graph, exact_sampling, unpadded_suppression, _FORMULAS)
+    lower(
+        graph, matmul_for_einsum, split_combined_suppression, unroll_loops, static_lists, dense_lists, _DECOMPOSITIONS
+    )
+    lower(graph, exact_sampling, unpadded_suppression, _DECOMPOSITIONS)
     wrap_narrow_integers(graph)
     lower_once(graph, repairs_for("Atan2", "UnsortedSegmentMax"), round_each_step, float_remainders(exact_fmod))
     lower_once(graph, _divide_integers_exactly, repairs_for("Greater", "GreaterEqual"))

@@ -13,7 +13,7 @@ from coldchain.compiler.graph.node import Node
 from coldchain.compiler.graph.shapes import Shapes
 from coldchain.compiler.passes.lowering.channels_last import channels_last
 from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs_unless_a_spectrum
-from coldchain.compiler.passes.lowering.decompositions import FORMULAS, formulas_for, repairs_for
+from coldchain.compiler.passes.lowering.decompositions import DECOMPOSITIONS, decompositions_for, repairs_for
 from coldchain.compiler.passes.lowering.decompositions.sampling import exact_sampling
 from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import float_remainders
@@ -57,7 +57,7 @@ _SOMETIMES_WRONG = (
     "Abs", "BatchMatMulV2", "Conv2D", "Conv2DBackpropInput", "Cumprod", "Cumsum", "DepthwiseConv2dNative", "MaxPool",
     "Div", "Mean", "Range", "Square", "StridedSlice",
 )  # fmt: skip
-_FORMULAS = formulas_for(*(FORMULAS.keys() - OPS), *_SOMETIMES_WRONG)
+_DECOMPOSITIONS = decompositions_for(*(DECOMPOSITIONS.keys() - OPS), *_SOMETIMES_WRONG)
 _QUIRKS = Quirks(
     drops_duplicate_boxes=True,
     loses_nan=frozenset({"Sign"}),
@@ -73,7 +73,7 @@ def write_tfjs(graph: Graph, file: Path, *, halve_weights: bool = False) -> Writ
     notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64])
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, unpadded_suppression)
     lower(graph, partial(split_groups, op="Conv2D"), complex_pairs_unless_a_spectrum)
-    lower(graph, string_tables(scan_keys), static_lists, dense_lists, exact_sampling, _FORMULAS)
+    lower(graph, string_tables(scan_keys), static_lists, dense_lists, exact_sampling, _DECOMPOSITIONS)
     lower_once(graph, float_remainders(_fmod), repairs_for("Atan2", "TopKV2"))
     lower_once(graph, repairs_for("BroadcastTo", "SelectV2"))
     _require_room(graph)

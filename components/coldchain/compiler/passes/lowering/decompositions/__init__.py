@@ -20,16 +20,16 @@ from coldchain.compiler.passes.lowering.decompositions import (
 )
 from coldchain.compiler.passes.lowering.rules import apply_rules
 
-FORMULAS = {
+DECOMPOSITIONS = {
     op: rule
     for module in (accurate, arithmetic, images, indexing, layers, rearranging, sampling, windows)
     for op, rule in module.RULES.items()
 }
 
 
-def formulas_for(*ops: str) -> Callable[[Graph], bool]:
+def decompositions_for(*ops: str) -> Callable[[Graph], bool]:
     """The pass that rewrites `ops`."""
-    return partial(apply_rules, rules={op: FORMULAS[op] for op in ops})
+    return partial(apply_rules, rules={op: DECOMPOSITIONS[op] for op in ops})
 
 
 def repairs_for(*ops: str) -> Callable[[Graph], bool]:
