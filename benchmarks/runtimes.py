@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from coldchain.compiler.graph.session import session_config
 from coldchain.runtimes.arrays import Array
-from coldchain_registry.publish.pyfunc_loader import import_onnxruntime, import_openvino
+from coldchain.runtimes.pyfunc import import_onnxruntime, import_openvino
 
 THREADS = 1
 Call = Callable[[], Any]

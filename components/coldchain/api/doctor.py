@@ -130,7 +130,7 @@ def _target(target: str, services: Services) -> str:
         needed_by = [name for name, recipe in services.settings.models.items() if target in recipe.targets]
         raise MissingExtra(f"{reason}\nThe recipe of {needed_by[0]} names it.") if needed_by else _Absent(reason)
     if target == "tfjs" and machine.tfjs_packages:
-        from coldchain.compiler.targets.tfjs.packages import tfjs_packages
+        from coldchain.runtimes.tfjs.packages import tfjs_packages
 
         tfjs_packages(machine)
     return ", ".join(f"{name} {version}" for name, version in installed_versions(target).items())

@@ -19,7 +19,7 @@ from coldchain.config.settings import Config, load_settings
 from coldchain.runtimes.arrays import Array, Arrays, Runner, as_array, numpy_dtype
 from coldchain_registry.bundle import Bundle, Domain, InputLimits, TensorSpec, shape_fits
 from coldchain_registry.errors import MissingExtra, UsageError, suggestion
-from coldchain_registry.publish.pyfunc_loader import declining_errors, first_that_answers
+from coldchain.runtimes.pyfunc import declining_errors, first_that_answers
 from coldchain_registry.shortages import reporting_shortages
 
 _EXACT_INTEGER_BITS = {"openvino": 24, "tfjs": 31}

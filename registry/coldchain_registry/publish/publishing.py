@@ -10,7 +10,7 @@ from coldchain_registry.errors import Unavailable, VerificationFailed
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.exports import ExportRecord
-from coldchain_registry.publish.mlmodel import write_mlflow_model
+from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain_registry.publish.provenance import Invocation, write_provenance
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import StoredBundle, verify_stored

@@ -10,7 +10,7 @@ import tensorflow as tf
 import coldchain
 from coldchain_registry.bundle import Manifest
 from coldchain_registry.errors import OutsideDomain
-from coldchain_registry.publish.pyfunc_loader import FrozenModel
+from coldchain.runtimes.pyfunc import FrozenModel
 from tests.compiler.targets.converting import TARGETS, case, converted
 from tests.models import normal
 from tests.saving import save_tf2

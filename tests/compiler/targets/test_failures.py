@@ -13,7 +13,7 @@ import tensorflow as tf
 import coldchain
 from coldchain.compiler.targets import onnx as onnx_target
 from coldchain.compiler.targets.tfjs import model_json
-from coldchain.compiler.targets.tfjs.packages import tfjs_packages
+from coldchain.runtimes.tfjs.packages import tfjs_packages
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
 from coldchain.config.requirements import RUNTIMES, TFJS_VERSION

@@ -13,7 +13,7 @@ from coldchain.compiler.checks.compare.judge import judge
 from coldchain.compiler.probe_file import Probe
 from coldchain.compiler.stages import check
 from coldchain.compiler.targets import onnx as onnx_target
-from coldchain.compiler.targets.tfjs.node_runner import node_runner
+from coldchain.runtimes.tfjs import node_runner
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe

@@ -19,14 +19,14 @@ import coldchain
 from coldchain.cli.summaries import bundle_summary
 from coldchain.compiler.checks.timing import by_speed
 from coldchain.compiler.probe_file import read_probes, write_probes
-from coldchain.compiler.targets.tfjs.packages import tfjs_packages
+from coldchain.runtimes.tfjs.packages import tfjs_packages
 from coldchain.compiler.targets.worker import shared_worker
 from coldchain.config.job import Machine
 from coldchain.config.settings import Settings
 from coldchain.workflows.replay import replay_bundle
 from coldchain_registry.bundle.folders import bundle_folder
-from coldchain_registry.publish.mlmodel import write_mlflow_model
-from coldchain_registry.publish.pyfunc_loader import import_openvino, open_onnx
+from coldchain.workflows.mlflow_model import write_mlflow_model
+from coldchain.runtimes.pyfunc import import_openvino, open_onnx
 from tests.models import normal, register, tiny_keras
 
 FULL = ["graphdef", "onnx", "litert", "openvino", "tfjs"]

@@ -17,7 +17,7 @@ from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine
 from coldchain.runtimes.arrays import Arrays, Runner
 from coldchain_registry.bundle import Contract, Manifest, Timing, Variant
-from coldchain_registry.publish.pyfunc_loader import import_onnxruntime, import_openvino
+from coldchain.runtimes.pyfunc import import_onnxruntime, import_openvino
 
 ROUNDS = 5
 TURN_SECONDS = 0.04

@@ -15,7 +15,7 @@ from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.targets import find_quantizing, find_target, missing
 from coldchain.compiler.targets.fixed_shapes import InputShapes, fitting_probes, shapes_to_try
 from coldchain.compiler.targets.refusals import LacksOps
-from coldchain.compiler.targets.tfjs.packages import tfjs_packages
+from coldchain.runtimes.tfjs.packages import tfjs_packages
 from coldchain.compiler.targets.worker import shared_worker
 from coldchain.config.job import Machine, Work
 from coldchain.config.recipe import Recipe

@@ -13,7 +13,7 @@ from coldchain.config.requirements import missing
 from coldchain.runtimes.arrays import Runner
 from coldchain_registry.bundle import Contract, Domain, Variant
 from coldchain_registry.errors import MissingExtra, UsageError
-from coldchain_registry.publish.pyfunc_loader import with_domain_output, within_domain
+from coldchain.runtimes.pyfunc import with_domain_output, within_domain
 
 if TYPE_CHECKING:
     from coldchain.compiler.graph.model import Graph

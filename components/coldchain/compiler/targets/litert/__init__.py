@@ -11,7 +11,7 @@ from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import Runner
 from coldchain_registry.bundle import Contract, TensorSpec
-from coldchain_registry.publish.pyfunc_loader import litert_ends, open_litert
+from coldchain.runtimes.pyfunc import litert_ends, open_litert
 
 if TYPE_CHECKING:
     from coldchain.compiler.graph.model import Graph

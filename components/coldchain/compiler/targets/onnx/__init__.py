@@ -10,7 +10,7 @@ from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import Runner
 from coldchain_registry.bundle import Contract, TensorSpec
-from coldchain_registry.publish.pyfunc_loader import import_onnxruntime, open_onnx
+from coldchain.runtimes.pyfunc import import_onnxruntime, open_onnx
 
 if TYPE_CHECKING:
     from coldchain.compiler.graph.model import Graph

@@ -9,7 +9,7 @@ from typing import Any
 from coldchain.compiler.targets.failure import Failure, failure
 from coldchain.compiler.targets.onnx.handlers import HANDLERS
 from coldchain_registry.bundle import Contract
-from coldchain_registry.publish.pyfunc_loader import import_onnxruntime, open_onnx
+from coldchain.runtimes.pyfunc import import_onnxruntime, open_onnx
 
 OPSET = 18
 ML_DOMAIN = "ai.onnx.ml"

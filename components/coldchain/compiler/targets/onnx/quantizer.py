@@ -12,7 +12,7 @@ from coldchain.compiler.targets.onnx.converter import all_graphs
 from coldchain.runtimes.arrays import Arrays
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import Refused
-from coldchain_registry.publish.pyfunc_loader import import_onnxruntime, open_onnx
+from coldchain.runtimes.pyfunc import import_onnxruntime, open_onnx
 
 _SMALLEST_WEIGHT = 256
 # Softmax, normalization and the like lose much and gain little, so they stay in float32.

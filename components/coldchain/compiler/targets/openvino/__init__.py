@@ -11,7 +11,7 @@ from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import Runner
 from coldchain_registry.bundle import Contract
-from coldchain_registry.publish.pyfunc_loader import open_openvino
+from coldchain.runtimes.pyfunc import open_openvino
 
 if TYPE_CHECKING:
     from coldchain.compiler.graph.model import Graph

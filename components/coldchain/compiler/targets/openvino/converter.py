@@ -6,7 +6,7 @@ from typing import Any
 
 from coldchain.compiler.targets.failure import Failure, failure
 from coldchain_registry.bundle import Contract
-from coldchain_registry.publish.pyfunc_loader import import_openvino, open_openvino
+from coldchain.runtimes.pyfunc import import_openvino, open_openvino
 
 _BLAMED = re.compile(r"(?:No conversion rule found for operations:|Conversion is failed for:) ([\w, ]+)")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coldchain.compiler.targets import Written
-from coldchain.compiler.targets.tfjs.node_runner import node_runner
+from coldchain.runtimes.tfjs import node_runner
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import Runner

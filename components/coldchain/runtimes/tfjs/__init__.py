@@ -9,8 +9,8 @@ from importlib import resources
 from pathlib import Path
 from typing import IO, Any
 
-from coldchain.compiler.targets.tfjs.encoding import decode, encode
-from coldchain.compiler.targets.tfjs.packages import tfjs_packages
+from coldchain.runtimes.tfjs.encoding import decode, encode
+from coldchain.runtimes.tfjs.packages import tfjs_packages
 from coldchain.config.job import Machine
 from coldchain.config.requirements import missing
 from coldchain.isolation import child_environment, raise_if_stopped
