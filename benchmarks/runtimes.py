@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from coldchain.compiler.graph.session import session_config
 from coldchain.runtimes.arrays import Array
-from coldchain.runtimes.pyfunc import import_onnxruntime, import_openvino
+from coldchain.runtimes.onnx import import_onnxruntime
+from coldchain.runtimes.openvino import import_openvino
 
 THREADS = 1
 Call = Callable[[], Any]

@@ -47,7 +47,7 @@ def freeze_and_compare(file: Path, folder: Path, probes: Path) -> None:
 def convert(file: Path, folder: Path) -> None:
     import tf2onnx
 
-    from coldchain.runtimes.pyfunc import import_openvino
+    from coldchain.runtimes.openvino import import_openvino
 
     model, function = load_function(file)
     concrete = function.get_concrete_function()

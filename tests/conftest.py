@@ -101,9 +101,7 @@ def s3_services(services, s3_endpoint, tmp_path, monkeypatch):
 @pytest.fixture
 def in_process(monkeypatch):
     """Run the real build stages here rather than in a child, which would spend seconds importing TensorFlow."""
-    monkeypatch.setattr(
-        "coldchain.workflows.pipeline.run_isolated", lambda function, *arguments, **_: function(*arguments)
-    )
+    monkeypatch.setattr("coldchain.builder.run_isolated", lambda function, *arguments, **_: function(*arguments))
 
 
 @pytest.fixture
@@ -142,7 +140,7 @@ def chromium(tmp_path_factory):
 def shop(services, monkeypatch):
     from tests.registry.shop import Shop, build
 
-    monkeypatch.setattr("coldchain.workflows.pipeline.run_isolated", build)
+    monkeypatch.setattr("coldchain.builder.run_isolated", build)
     return Shop(services)
 
 
@@ -150,5 +148,5 @@ def shop(services, monkeypatch):
 def s3_shop(s3_services, monkeypatch):
     from tests.registry.shop import Shop, build
 
-    monkeypatch.setattr("coldchain.workflows.pipeline.run_isolated", build)
+    monkeypatch.setattr("coldchain.builder.run_isolated", build)
     return Shop(s3_services)

@@ -67,8 +67,5 @@ def __getattr__(name: str) -> Any:
     """A function `name` lives in `coldchain.api.name`."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from coldchain.config.requirements import reporting_missing_frameworks
-
-    with reporting_missing_frameworks():
-        module = importlib.import_module("coldchain.config.recipe" if name == "Recipe" else f"coldchain.api.{name}")
+    module = importlib.import_module("coldchain.config.recipe" if name == "Recipe" else f"coldchain.api.{name}")
     return getattr(module, name)

@@ -35,5 +35,5 @@ def shop(outside, monkeypatch):
     monkeypatch.setenv("COLDCHAIN_STORE", "s3://coldchain/custody")
     monkeypatch.delenv("COLDCHAIN_TRUSTED_KEYS")  # Airflow's, for another store
     monkeypatch.setenv("COLDCHAIN_SIGNING_KEY_PEM", KEY.private_pem.decode())
-    monkeypatch.setattr("coldchain.workflows.pipeline.run_isolated", build)
+    monkeypatch.setattr("coldchain.builder.run_isolated", build)
     return Shop(Services())

@@ -37,7 +37,7 @@ def shop(monkeypatch):
                 for path in ("experiments/get?experiment_id=0", "registered-models/search"):  # these make its tables
                     requests.get(f"{uri}/api/2.0/mlflow/{path}", timeout=300).raise_for_status()
                 monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-                monkeypatch.setattr("coldchain.workflows.pipeline.run_isolated", build)
+                monkeypatch.setattr("coldchain.builder.run_isolated", build)
                 yield Shop(Services())
             finally:
                 server.terminate()

@@ -11,7 +11,7 @@ from unittest import mock
 from mlflow import MlflowClient
 
 import coldchain
-from coldchain.workflows import pipeline
+from coldchain import builder
 from coldchain_registry.store.folder import FolderStore
 from coldchain_registry.store.s3 import S3Store
 from tests.registry.shop import build
@@ -79,7 +79,7 @@ def _start(*arguments):
 def _child(environment, number, barrier, function, arguments, options):
     os.environ.clear()
     os.environ.update(environment)
-    pipeline.run_isolated = build
+    builder.run_isolated = build
     call = getattr(coldchain, function)
     if barrier:
         barrier.wait(120)

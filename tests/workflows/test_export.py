@@ -20,7 +20,7 @@ WITHOUT_TENSORFLOW = """
 import sys
 sys.modules["tensorflow"] = None
 import coldchain.workflows.pipeline, coldchain.cli
-coldchain.workflows.pipeline.run_isolated = None
+coldchain.builder.run_isolated = None
 coldchain.cli.main()
 """
 

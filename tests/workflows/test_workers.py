@@ -12,9 +12,9 @@ import pytest
 import coldchain
 from coldchain.config.job import toolchain
 from coldchain.workflows import handover
+from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain_registry.bundle import Manifest
 from coldchain_registry.mlflow.model_uri import ModelUri
-from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain_registry.reconcile.status_tags import export_mark
 from tests.registry.bundles import write_bundle
 

@@ -6,7 +6,7 @@ from typing import Any
 from airflow.sdk import Asset, XComArg, task_group
 
 from coldchain.airflow.operators import Call, ColdchainOperator
-from coldchain.compiler.stages import BUILD_STAGES
+from coldchain.config.job import BUILD_STAGES
 from coldchain_registry.mlflow.model_uri import ModelUri
 
 

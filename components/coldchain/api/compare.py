@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from coldchain import builder
 from coldchain.config.recipe import Recipe
-from coldchain.config.requirements import reporting_missing_frameworks
 from coldchain.config.settings import Config
 from coldchain.workflows.local import local_work
 from coldchain.workflows.services import Services
@@ -17,7 +17,6 @@ _INHERITED = ("signature", "tags", "inputs", "outputs", "pins", "explicit_state"
 
 
 @reporting_shortages()
-@reporting_missing_frameworks()
 def compare(
     source: str | Path,
     model: str | Path,
@@ -36,12 +35,8 @@ def compare(
     if not path.exists():
         raise UsageError(f"There is no bundle or file at {path}.")
     built = Manifest.read(path).recipe if path.is_dir() else {}
-    from coldchain.compiler.stages import compare as stage
-
     if path.is_dir() and match:
         raise UsageError("--match is for a lone file. A bundle keeps the source's names.")
-    if not path.is_dir() and path.suffix.lower() not in stage.LONE_TARGETS:
-        raise UsageError(f"{path.name} is neither a bundle's folder nor a .pb, .onnx or .tflite file.")
     services = Services(config)
     with local_work(source, recipe, services) as work:
         job = work.job()
@@ -53,4 +48,4 @@ def compare(
             **{key: built[key] for key in _INHERITED if key in built and not getattr(job.recipe, key)}
         )
         work.save_job(job.model_copy(update={"recipe": job.recipe.overridden_by(inherited)}))
-        return stage.compare(work, path, match or {}, services.settings.machine())
+        return builder.compare(work, path, match or {}, services.settings.machine())

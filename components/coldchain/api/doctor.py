@@ -9,9 +9,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
-from coldchain.config.recipe.targets import TARGET_NAMES
 from coldchain.config.requirements import installed_versions, missing
 from coldchain.config.settings import Config
+from coldchain.config.targets import TARGETS
+from coldchain.runtimes.tfjs.packages import tfjs_packages
 from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import CheckFailed, ColdchainError, MissingExtra, UsageError
@@ -51,7 +52,7 @@ def doctor(*, config: Config = None) -> list[Diagnosis]:
 
 def _examinations() -> Iterator[tuple[str, Callable[[Services], str]]]:
     yield from {"settings": _recipes, "MLflow": _mlflow, "store": _store, "keys": _keys, "airflow": _airflow}.items()
-    for target in TARGET_NAMES:
+    for target in TARGETS:
         yield target, partial(_target, target)
 
 
@@ -130,7 +131,5 @@ def _target(target: str, services: Services) -> str:
         needed_by = [name for name, recipe in services.settings.models.items() if target in recipe.targets]
         raise MissingExtra(f"{reason}\nThe recipe of {needed_by[0]} names it.") if needed_by else _Absent(reason)
     if target == "tfjs" and machine.tfjs_packages:
-        from coldchain.runtimes.tfjs.packages import tfjs_packages
-
         tfjs_packages(machine)
     return ", ".join(f"{name} {version}" for name, version in installed_versions(target).items())

@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from coldchain.compiler.stages import BUILD_STAGES, run_stages
+from coldchain import builder
+from coldchain.config.job import BUILD_STAGES
 from coldchain.config.recipe import Recipe
-from coldchain.config.requirements import reporting_missing_frameworks
 from coldchain.config.settings import Config
 from coldchain.workflows.local import local_work
 from coldchain.workflows.services import Services
@@ -15,7 +15,6 @@ from coldchain_registry.shortages import reporting_shortages
 
 
 @reporting_shortages()
-@reporting_missing_frameworks()
 def freeze(source: str | Path, output: str | Path, recipe: Recipe | None = None, *, config: Config = None) -> Bundle:
     """Freeze, optimize, convert and check `source`, and write an unsigned bundle to the folder `output`.
 
@@ -25,7 +24,7 @@ def freeze(source: str | Path, output: str | Path, recipe: Recipe | None = None,
     """
     services = Services(config)
     with bundle_folder(Path(output)) as folder, local_work(source, recipe, services) as work:
-        run_stages(str(work.folder), BUILD_STAGES, services.settings.machine().model_dump())
+        builder.build(str(work.folder), BUILD_STAGES, services.settings.machine().model_dump())
         # `move` keeps only the text of an OSError that it meets in a folder.
         copy = reporting_shortages(output)(shutil.copy2)
         with reporting_shortages(output):

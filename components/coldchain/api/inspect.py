@@ -1,26 +1,13 @@
 """`inspect`: what a model is, and what stands in the way of freezing it."""
 
-import math
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
-from coldchain.compiler.checks.probes.samples import sample_specs
-from coldchain.compiler.freezing.freeze import freeze_source
-from coldchain.compiler.graph.graphdef import from_graph_def
-from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.sources.base import Source
-from coldchain.compiler.sources.guess_inputs_outputs import likely_inputs, likely_outputs
-from coldchain.compiler.sources.locate import locate
-from coldchain.compiler.sources.open import open_source, outline_source
-from coldchain.compiler.sources.safety import VARIABLE_OPS
+from coldchain import builder
 from coldchain.config.recipe import Recipe
-from coldchain.config.requirements import reporting_missing_frameworks
 from coldchain.config.settings import Config
 from coldchain.workflows.local import local_work
 from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Contract, Record
-from coldchain_registry.errors import Refused
 from coldchain_registry.shortages import reporting_shortages
 
 
@@ -42,73 +29,10 @@ class Inspection(Record):
 
 
 @reporting_shortages()
-@reporting_missing_frameworks()
 def inspect(source: str | Path, recipe: Recipe | None = None, *, config: Config = None) -> Inspection:
     """Describe `source`: its format, signatures, ends, weights and ops, and any obstacle to freezing it.
 
     The model is loaded but never called. Raises `Refused` only if it cannot be read at all.
     """
     with local_work(source, recipe, Services(config)) as work:
-        job = work.job()
-        try:
-            located = locate(job.source_path, job.recipe.unwrap)
-            network = located.networks[0]
-            outline = outline_source(located, network, job.recipe, work.folder)
-        except Refused as error:
-            raise Refused(f"Cannot inspect {job.source.uri}: {error}") from error
-        whole = from_graph_def(outline.graph_def) if outline.graph_def else None
-        is_bare = outline.format in ("GraphDef", "TF1 checkpoint", "TF1 SavedModel") and not outline.signatures
-        recipes = [job.recipe]
-        if whole and is_bare and not (job.recipe.inputs and job.recipe.outputs):
-            # With its likely ends, what else stands in the way shows too.
-            guess = Recipe.of(inputs=likely_inputs(whole.main), outputs=likely_outputs(whole.main))
-            ends = {"inputs": job.recipe.inputs or guess.inputs, "outputs": job.recipe.outputs or guess.outputs}
-            recipes.append(job.recipe.model_copy(update=ends))
-        specs = partial(sample_specs, job.recipe.samples)
-        opened, frozen, obstacles = _try(
-            recipes, partial(open_source, located, network, scratch=work.folder, sample_specs=specs)
-        )
-        try:
-            located.require_trust(job.recipe)
-        except Refused as error:
-            obstacles.insert(0, str(error))
-    graph = opened.graph if opened else whole
-    weights = _weights(frozen or whole)
-    return Inspection(
-        source=job.source.uri,
-        format=outline.format,
-        signatures=outline.signatures,
-        contract=opened.graph.contract if opened else None,
-        ends_guessed=len(recipes) > 1,
-        parameters=sum(count for count, _ in weights) if frozen or whole else None,
-        weight_bytes=sum(count * width for count, width in weights) if frozen or whole else None,
-        ops=dict(graph.op_counts().most_common()) if graph else {},
-        obstacles=obstacles,
-        wrapper=located.wrapper.kind if located.wrapper else None,
-    )
-
-
-def _try(recipes: list[Recipe], open_with: Callable[[Recipe], Source]) -> tuple[Source | None, Graph | None, list[str]]:
-    """Open with the first recipe that works and freeze, collecting each refusal on the way."""
-    refusals: list[str] = []
-    opened, frozen = None, None
-    for recipe in recipes:
-        try:
-            opened = open_with(recipe)
-            frozen = freeze_source(opened, explicit_state=recipe.explicit_state).graph
-        except Refused as error:
-            refusals.append(str(error))
-        if opened:
-            break
-    return opened, frozen, list(dict.fromkeys(refusals))
-
-
-def _weights(graph: Graph | None) -> list[tuple[int, int]]:
-    """The element count and element size of each variable, and of each floating-point constant."""
-    found = []
-    for node in graph.nodes() if graph else ():
-        if node.op in VARIABLE_OPS:
-            found.append((math.prod(size or 0 for size in node.attr("shape") or ()), node.attr("dtype").size))
-        elif node.value is not None and node.attr("dtype").is_floating:
-            found.append((node.value.size, node.value.itemsize))
-    return found
+        return Inspection(**builder.inspect(work))

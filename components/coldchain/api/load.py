@@ -12,18 +12,16 @@ import numpy as np
 
 from coldchain.api.pull import pull
 from coldchain.api.verify import verify
-from coldchain.compiler.checks.timing import by_speed
-from coldchain.compiler.targets import load_variant, missing
 from coldchain.config.job import Machine
+from coldchain.config.requirements import missing
 from coldchain.config.settings import Config, load_settings
+from coldchain.config.targets import TARGETS
 from coldchain.runtimes.arrays import Array, Arrays, Runner, as_array, numpy_dtype
+from coldchain.runtimes.domain import declining_errors, first_that_answers
+from coldchain.runtimes.variants import by_speed, load_variant
 from coldchain_registry.bundle import Bundle, Domain, InputLimits, TensorSpec, shape_fits
 from coldchain_registry.errors import MissingExtra, UsageError, suggestion
-from coldchain.runtimes.pyfunc import declining_errors, first_that_answers
 from coldchain_registry.shortages import reporting_shortages
-
-_EXACT_INTEGER_BITS = {"openvino": 24, "tfjs": 31}
-"""What is known of a variant whose bundle records no domain."""
 
 
 class Model:
@@ -47,7 +45,7 @@ class Model:
         self._run = first_that_answers([partial(opening, name) for name in (variant, *fallbacks)])
 
     def __call__(self, inputs: Any = None, /, **named: Any) -> Arrays:
-        """Take the inputs as keywords or in a dict, or a lone input as it is. Returns every output by name."""
+        """Take the inputs as keywords or in a dict, or the only input as it is. Returns every output by name."""
         if isinstance(inputs, Mapping):
             named = {**inputs, **named}
         elif inputs is not None:
@@ -106,7 +104,7 @@ def load(
 
 def _opened(stack: ExitStack, bundle: Bundle, machine: Machine, threads: int, name: str) -> Runner:
     variant = bundle.manifest.variants[name]
-    if variant.domain is None and (bits := _EXACT_INTEGER_BITS.get(variant.target)):
+    if variant.domain is None and (bits := TARGETS[variant.target].exact_integer_bits):
         limits = InputLimits(lowest=1 - 2**bits, highest=2**bits - 1)
         integers = [item for item, spec in bundle.contract.inputs.items() if "int" in spec.dtype]
         variant = variant.model_copy(update={"domain": Domain(inputs=dict.fromkeys(integers, limits))})

@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 Array = npt.NDArray[Any]
 Arrays = dict[str, Array]
+Json = dict[str, Any]
 Runner = Callable[[Arrays], Arrays]
 """A loaded model. Strings go in and come out as object arrays of bytes."""
 
@@ -33,3 +34,19 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 def is_float(array: Array) -> bool:
     return array.dtype.kind in "fc" or array.dtype.name == "bfloat16"
+
+
+def keeping_types(run: Runner, contract: Json) -> Runner:
+    """Outside TensorFlow, bfloat16 goes in and comes out as float32, and text comes back in several forms."""
+    types = {spec["dtype"] for side in ("inputs", "outputs") for spec in contract[side].values()}
+    if not types & {"bfloat16", "string"}:
+        return run
+
+    def restored(value: Array, dtype: str) -> Array:
+        return as_array(value) if dtype == "string" else value.astype(numpy_dtype(dtype), copy=False)
+
+    def converted(feed: Arrays) -> Arrays:
+        results = run({name: x.astype("float32") if x.dtype.name == "bfloat16" else x for name, x in feed.items()})
+        return {name: restored(value, contract["outputs"][name]["dtype"]) for name, value in results.items()}
+
+    return converted

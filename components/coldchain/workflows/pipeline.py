@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from coldchain.compiler.stages import BUILD_STAGES, run_stages
-from coldchain.config.job import Job, Work, publishing_toolchain, toolchain
+from coldchain import builder
+from coldchain.config.job import BUILD_STAGES, Job, Work, publishing_toolchain, toolchain
 from coldchain.config.recipe import Recipe
-from coldchain.isolation import run_isolated
+from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain.workflows.services import Services
-from coldchain_registry.bundle import SourceInfo
+from coldchain_registry.bundle import Manifest, SourceInfo
 from coldchain_registry.bundle.digests import folder_digests, json_digest
 from coldchain_registry.errors import Refused, Unavailable
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
@@ -115,13 +115,10 @@ def is_committed(services: Services, job: Job) -> bool:
 
 def build(services: Services, work: Work, stages: Sequence[str] = BUILD_STAGES) -> None:
     """Freeze, convert and check, or some of them, in a child process that holds no secrets."""
-    settings = services.settings
-    machine = settings.machine().model_dump(mode="json")
     job = work.job()
     if job.toolchain:
         _require_same(job, job.toolchain, toolchain(job.recipe))
-    what = f"Building {job.source.uri}"
-    run_isolated(run_stages, str(work.folder), stages, machine, what=what, seconds=settings.time_limit_seconds)
+    builder.build_isolated(work, stages, services.settings.machine())
 
 
 def publish(services: Services, work: Work) -> Export:
@@ -134,6 +131,7 @@ def publish(services: Services, work: Work) -> Export:
             here = publishing_toolchain()
             _require_same(job, {name: job.toolchain[name] for name in here}, here)
         log.info("Signing and storing the bundle")
+        write_mlflow_model(work.bundle, Manifest.read(work.bundle))
         record = commit(services.store, work.bundle, job.key, services.signer, job.invocation)
     log.info("Registering %s", record.name)
     return register(services.registry, record)

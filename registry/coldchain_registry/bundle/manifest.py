@@ -8,13 +8,6 @@ from coldchain_registry.bundle.documents import Document, Record
 from coldchain_registry.errors import UsageError
 
 FORMAT_VERSION = 1
-RUNTIMES = {"graphdef": "tensorflow", "onnx": "onnxruntime", "litert": "ai-edge-litert", "openvino": "openvino"}
-"""The Python package that runs each target."""
-TENSORFLOW_PACKAGES = (
-    "tensorflow", "tensorflow-cpu", "tensorflow-macos", "tensorflow-intel", "tensorflow-aarch64", "tensorflow-cpu-aws",
-    "tensorflow-rocm", "tf-nightly", "tf-nightly-cpu",
-)  # fmt: skip
-"""The names under which TensorFlow is installed."""
 
 
 class Dataset(Record):

@@ -10,7 +10,6 @@ from coldchain_registry.errors import Unavailable, VerificationFailed
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.exports import ExportRecord
-from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain_registry.publish.provenance import Invocation, write_provenance
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import StoredBundle, verify_stored
@@ -42,7 +41,6 @@ def commit(store: Store, folder: Path, key: str, signer: SigningKey, invocation:
     manifest = Manifest.read(folder)
     if manifest.key != key or not manifest.name:
         raise VerificationFailed(f"{folder} was not built for the export {key}.")
-    write_mlflow_model(folder, manifest)
     files = folder_digests(folder)
     write_provenance(folder, manifest, files, invocation)
     sign_bundle(folder, signer)

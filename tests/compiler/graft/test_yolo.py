@@ -7,9 +7,9 @@ import pytest
 
 import coldchain
 from coldchain.compiler.graft.yolo import yolo_graft
-from coldchain.compiler.targets import find_target
 from coldchain.compiler.targets.worker import shared_worker
 from coldchain.config.job import Machine
+from coldchain.runtimes.variants import load_variant
 from coldchain_registry.bundle import Contract, TensorSpec
 from tests.compiler.graft.detectors import (
     CHANNELS,
@@ -120,8 +120,8 @@ def test_the_grafted_detector_is_right_in_every_target(detector):
     }  # fmt: skip
     heads = raw_heads(detector, picture(1))
     best = decode(heads, (32, 48), (300, 500))[:2, 4]
-    for name, variant in bundle.manifest.variants.items():
-        with find_target(name).load(Path("bundle", variant.file).absolute(), bundle.contract, Machine()) as run:
+    for variant in bundle.manifest.variants.values():
+        with load_variant(bundle.folder, variant, bundle.contract, Machine()) as run:
             counts = []
             for threshold in (best.mean(), 0.2, 0.9999):
                 feed = {"image": picture(1), "image_shape": [300, 500], "score_threshold": threshold}
@@ -136,7 +136,7 @@ def test_plain_suppression_is_not_padded_in_any_target(detector):
     recipe = coldchain.Recipe.of(**HEADS, graft="post.py:detect", graft_input="image_shape=float32[2]", targets=TARGETS)
     bundle = coldchain.freeze(detector, "bundle", recipe)
     assert [check.verdict for check in bundle.checks.variants.values()] == ["pass"] * 4
-    with find_target("litert").load(Path("bundle/litert/model.tflite"), bundle.contract, Machine()) as run:
+    with load_variant(bundle.folder, bundle.manifest.variants["litert"], bundle.contract, Machine()) as run:
         for brightness, counts in ((0, [0]), (1, range(1, 10))):
             assert len(run({"image": picture(brightness), "image_shape": np.float32([200, 200])})["boxes"]) in counts
 

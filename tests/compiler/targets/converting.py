@@ -13,10 +13,10 @@ from coldchain.compiler.graph.graphdef import from_graph_def
 from coldchain.compiler.graph.inputs_outputs import cut
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.passes.optimize import OPTIMIZATIONS, run_passes
-from coldchain.compiler.targets import find_target, load_variant
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import as_array
+from coldchain.runtimes.variants import load_variant
 from coldchain_registry.bundle import Contract, TensorSpec, Variant
 from tests.saving import tf1_session, v1
 
@@ -49,9 +49,9 @@ def case(build, *feeds, functional=True):
 @contextmanager
 def converted(case, target, threads=0, **recipe):
     """The target's file, what its writer said of it, and its runner."""
-    module = find_target(target)
-    file = Path(tempfile.mkdtemp(dir=Path.cwd()), module.FILE_NAME)
-    said = module.write(case.graph, file, Recipe(**recipe), Machine())
+    row = TABLE[target]
+    file = Path(tempfile.mkdtemp(dir=Path.cwd()), row.file)
+    said = row.find_writer().write(case.graph, file, Recipe(**recipe), Machine())
     variant = Variant(target=target, file=file.name, size_bytes=0, domain=said.domain)
     with load_variant(file.parent, variant, case.graph.contract, Machine(), threads) as run:
         yield file, said, run

@@ -1,16 +1,18 @@
 """A call that a variant cannot answer as the source does is declined, or answered by another variant."""
 
+import shutil
 import subprocess
 import sys
 
+import mlflow
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import coldchain
+from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain_registry.bundle import Manifest
 from coldchain_registry.errors import OutsideDomain
-from coldchain.runtimes.pyfunc import FrozenModel
 from tests.compiler.targets.converting import TARGETS, case, converted
 from tests.models import normal
 from tests.saving import save_tf2
@@ -42,6 +44,11 @@ def bundle(tmp_path_factory, worker):
     return folder / "bundle"
 
 
+def served(bundle, variant):
+    write_mlflow_model(shutil.copytree(bundle, Path("served")), Manifest.read(bundle))
+    return mlflow.pyfunc.load_model("served", model_config={"variant": variant}).predict
+
+
 def assert_answers(run, feed):
     found = run(feed)
     assert found.keys() == {"y", "slot"}
@@ -56,7 +63,7 @@ def test_the_manifest_and_the_report_state_the_domain(bundle):
 
 
 def test_a_variant_that_is_named_declines(bundle):
-    for run in (coldchain.load(bundle, "openvino", allow_unsigned=True), FrozenModel(bundle, "openvino").predict):
+    for run in (coldchain.load(bundle, "openvino", allow_unsigned=True), served(bundle, "openvino")):
         assert_answers(run, GOOD | {"ids": np.int64([16628, 2_000_000])})
         for reason, change in OUTSIDE.items():
             with pytest.raises(coldchain.UsageError, match=reason):
@@ -66,7 +73,7 @@ def test_a_variant_that_is_named_declines(bundle):
 def test_a_variant_that_was_chosen_hands_the_call_on(bundle):
     chosen = coldchain.load(bundle, allow_unsigned=True)
     assert chosen.variant == "openvino"
-    for run in (chosen, FrozenModel(bundle, "fastest").predict):
+    for run in (chosen, served(bundle, "fastest")):
         for change in ({}, *OUTSIDE.values()):
             assert_answers(run, GOOD | change)
 

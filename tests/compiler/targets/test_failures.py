@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,11 @@ import tensorflow as tf
 import coldchain
 from coldchain.compiler.targets import onnx as onnx_target
 from coldchain.compiler.targets.tfjs import model_json
-from coldchain.runtimes.tfjs.packages import tfjs_packages
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
-from coldchain.config.requirements import RUNTIMES, TFJS_VERSION
+from coldchain.config.requirements import TFJS_VERSION
+from coldchain.config.targets import TARGETS
+from coldchain.runtimes.tfjs.packages import tfjs_packages
 from tests.compiler.targets.converting import case, written
 from tests.models import normal
 from tests.saving import save_tf2
@@ -34,7 +36,7 @@ def freeze(source, *targets, **recipe):
 
 @pytest.fixture
 def only_onnx_and_litert(monkeypatch):
-    monkeypatch.setitem(RUNTIMES, "openvino", "no-such-runtime")
+    monkeypatch.setitem(TARGETS, "openvino", replace(TARGETS["openvino"], runtime_packages=["no-such-runtime"]))
     monkeypatch.setenv("PATH", "")
 
 

@@ -13,7 +13,7 @@ import tf_keras
 import coldchain
 from coldchain.compiler.graph.graphdef import read_frozen
 from coldchain.compiler.targets.onnx.converter import all_nodes
-from coldchain.runtimes.pyfunc import import_onnxruntime
+from coldchain.runtimes.onnx import import_onnxruntime
 from tests.compiler.targets.converting import Case, case, written
 from tests.models import normal, run_bundle
 from tests.saving import freeze, save_tf2

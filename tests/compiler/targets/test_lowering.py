@@ -31,7 +31,7 @@ def test_the_target_gives_what_tensorflow_gives(group, target):
 @pytest.mark.parametrize("module", [onnx_target, litert])
 def test_a_lone_file_tells_its_ends(module):
     doubled = case(lambda x: {"twice": x * 2}, *batches(2))
-    ends = module.ends_of(written(doubled, module.__name__.rpartition(".")[2])[0])
+    ends = module.contract_of(written(doubled, module.__name__.rpartition(".")[2])[0])
     assert [(name, spec.describe()) for name, spec in (ends.inputs | ends.outputs).items()] == [
         ("x", "float32[?, 2]"),
         ("twice", "float32[?, 2]"),

@@ -13,10 +13,10 @@ from coldchain.compiler.checks.compare.judge import judge
 from coldchain.compiler.probe_file import Probe
 from coldchain.compiler.stages import check
 from coldchain.compiler.targets import onnx as onnx_target
-from coldchain.runtimes.tfjs import node_runner
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
+from coldchain.runtimes.tfjs import open_tfjs
 from coldchain_registry.bundle import Contract, TensorSpec
 from tests.models import normal, refusing_port
 from tests.saving import save_tf2
@@ -68,7 +68,8 @@ def test_a_runtime_that_runs_out_of_memory_gives_no_verdict(monkeypatch):
     Path("node").write_text("#!/bin/sh\nkill -KILL $$\n")
     Path("node").chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
-    with pytest.raises(coldchain.Unavailable, match="Node was killed"), node_runner(Path("m"), contract, Machine()):
+    loading = open_tfjs(Path("m"), contract.model_dump(), {"machine": Machine()})
+    with pytest.raises(coldchain.Unavailable, match="Node was killed"), loading:
         pass
 
 

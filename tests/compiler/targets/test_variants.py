@@ -17,16 +17,17 @@ import pytest
 
 import coldchain
 from coldchain.cli.summaries import bundle_summary
-from coldchain.compiler.checks.timing import by_speed
 from coldchain.compiler.probe_file import read_probes, write_probes
-from coldchain.runtimes.tfjs.packages import tfjs_packages
 from coldchain.compiler.targets.worker import shared_worker
 from coldchain.config.job import Machine
 from coldchain.config.settings import Settings
+from coldchain.config.targets import TARGETS
+from coldchain.runtimes.openvino import import_openvino
+from coldchain.runtimes.tfjs.packages import tfjs_packages
+from coldchain.runtimes.variants import by_speed
+from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain.workflows.replay import replay_bundle
 from coldchain_registry.bundle.folders import bundle_folder
-from coldchain.workflows.mlflow_model import write_mlflow_model
-from coldchain.runtimes.pyfunc import import_openvino, open_onnx
 from tests.models import normal, register, tiny_keras
 
 FULL = ["graphdef", "onnx", "litert", "openvino", "tfjs"]
@@ -124,7 +125,7 @@ def test_load_runs_any_variant_by_name(bundle, expected, variant):
 def test_load_passes_over_a_runtime_that_is_not_installed(bundle, monkeypatch):
     first, second, *_ = by_speed(bundle.manifest.variants)
     assert coldchain.load("frozen", allow_unsigned=True).variant == first
-    monkeypatch.setitem(sys.modules["coldchain.config.requirements"].RUNTIMES, first, "no-such-runtime")
+    monkeypatch.setitem(TARGETS, first, replace(TARGETS[first], runtime_packages=["no-such-runtime"]))
     assert coldchain.load("frozen", allow_unsigned=True).variant == second
     with pytest.raises(coldchain.UsageError, match="pip install"):
         coldchain.load("frozen", first, allow_unsigned=True)
@@ -171,7 +172,7 @@ def test_mlflow_serves_the_variant_that_it_is_told_to(bundle, expected, monkeypa
     write_mlflow_model(Path("frozen"), bundle.manifest)
     assert scores() == expected
     assert scores(variant="fastest") == expected
-    rough = open_onnx(Path("frozen/onnx-int8/model.onnx"), bundle.contract.model_dump())
+    rough = coldchain.load("frozen", "onnx-int8", allow_unsigned=True)
     assert (
         scores(variant="onnx-int8").tolist()
         == rough({"features": ROWS})["scores"].tolist()

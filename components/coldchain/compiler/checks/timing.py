@@ -1,35 +1,28 @@
 """Timing the variants of a bundle. They take turns, so that a busy moment slows them all alike."""
 
-import importlib
 import os
 import platform
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
 
 from coldchain.compiler.probe_file import Probe, read_probes
-from coldchain.compiler.targets import load_variant
 from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine
 from coldchain.runtimes.arrays import Arrays, Runner
-from coldchain_registry.bundle import Contract, Manifest, Timing, Variant
-from coldchain.runtimes.pyfunc import import_onnxruntime, import_openvino
+from coldchain.runtimes.variants import load_variant
+from coldchain_registry.bundle import Contract, Manifest, Timing
 
 ROUNDS = 5
 TURN_SECONDS = 0.04
-_IMPORTS: dict[str, Callable[[], object]] = {
-    "onnx": import_onnxruntime,
-    "openvino": import_openvino,
-    "litert": lambda: importlib.import_module("ai_edge_litert.interpreter"),
-}
 
 
 def time_variants(bundle: Path, reference: Path, batch_size: int, threads: int, machine: Machine) -> dict[str, Timing]:
-    """Time every variant in the manifest on the same input. Loading is timed apart from importing the runtime."""
+    """Time every variant in the manifest on the same input. The check has already imported their runtimes."""
     contract, variants = Contract.read(bundle), Manifest.read(bundle).variants
     probes = read_probes(reference, contract)
     probe = next((item for item in probes if all(fits(item, one.input_shapes) for one in variants.values())), None)
@@ -38,7 +31,6 @@ def time_variants(bundle: Path, reference: Path, batch_size: int, threads: int, 
     runners, load_seconds = {}, {}
     with ExitStack() as stack:
         for name, variant in variants.items():
-            _IMPORTS.get(variant.target, lambda: None)()
             started = time.perf_counter()
             runners[name] = stack.enter_context(load_variant(bundle, variant, contract, machine, threads))
             load_seconds[name] = time.perf_counter() - started
@@ -70,16 +62,6 @@ def interleaved(runners: Mapping[str, Runner], feed: Arrays) -> dict[str, list[f
                 now = time.perf_counter()
                 seconds[name].append(now - started)
     return seconds
-
-
-def by_speed(variants: Mapping[str, Variant]) -> list[str]:
-    """The full-precision variants that a Python process can run and that keep every shape, fastest first."""
-    times = {
-        name: variant.timing.p50_ms if variant.timing else np.inf
-        for name, variant in variants.items()
-        if variant.precision == "float32" and variant.target != "tfjs" and not variant.input_shapes
-    }
-    return sorted(times, key=times.__getitem__)
 
 
 def hardware() -> str:

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from coldchain.compiler.graph.graphdef import to_graph_def
 from coldchain.compiler.graph.model import Graph
+from coldchain.runtimes import graphdef
 from coldchain.runtimes.arrays import Arrays, Runner, as_array
 from coldchain_registry.bundle import Contract
 
@@ -33,14 +34,8 @@ def without_remapping() -> Iterator[None]:
 
 
 def session_config(threads: int = 0) -> Any:
-    """CPU only, so that a check gives the same verdict on every worker. Zero threads means TensorFlow's choice."""
-    config = tf.compat.v1.ConfigProto(
-        device_count={"GPU": 0},
-        allow_soft_placement=True,
-        intra_op_parallelism_threads=threads,
-        inter_op_parallelism_threads=threads,
-        use_per_session_threads=bool(threads),
-    )
+    """That of the graphdef runtime, with the remapper off inside `without_remapping`."""
+    config = graphdef.session_config(threads)
     if not _remapping.get():
         config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
     return config

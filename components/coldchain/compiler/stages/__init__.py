@@ -2,21 +2,14 @@
 
 import importlib
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
 
-from coldchain.compiler.targets import require_usable
 from coldchain.compiler.targets.worker import shared_worker
 from coldchain.config.job import Machine, Work
-from coldchain.config.requirements import reporting_missing_frameworks
-
-BUILD_STAGES = ("freeze", "convert", "check")
+from coldchain.config.requirements import require_usable
 
 
-@reporting_missing_frameworks()
-def run_stages(folder: str, stages: Sequence[str], machine: dict[str, Any]) -> None:
-    """Run some of `BUILD_STAGES` in this process. The arguments are plain JSON, so that a child can be given them."""
-    require_usable(Work(Path(folder)).job().recipe)
+def run_stages(work: Work, stages: Sequence[str], machine: Machine) -> None:
+    require_usable(work.job().recipe)
     with shared_worker():
         for stage in stages:
-            getattr(importlib.import_module(f"{__name__}.{stage}"), stage)(Work(Path(folder)), Machine(**machine))
+            getattr(importlib.import_module(f"{__name__}.{stage}"), stage)(work, machine)

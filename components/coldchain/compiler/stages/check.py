@@ -10,13 +10,15 @@ from coldchain.compiler.checks.compare.judge import why_it_cannot_run, worst
 from coldchain.compiler.checks.compare.own_outputs import keep_own_outputs
 from coldchain.compiler.checks.compare.variants import faults, require_pass, variant_digests
 from coldchain.compiler.checks.diagnose.failures import explained
-from coldchain.compiler.checks.timing import by_speed, hardware, time_variants
+from coldchain.compiler.checks.timing import hardware, time_variants
 from coldchain.compiler.report import write_report
 from coldchain.compiler.targets.worker import in_worker, shared_worker
 from coldchain.config.job import Machine, Work
 from coldchain.config.recipe import Recipe
 from coldchain.config.recipe.targets import AUTO
+from coldchain.config.targets import TARGETS
 from coldchain.isolation import ChildRaised
+from coldchain.runtimes.variants import by_speed
 from coldchain_registry.bundle import Checks, Manifest, Timing, Variant, VariantCheck
 from coldchain_registry.errors import CheckFailed, ColdchainError, Refused
 
@@ -41,7 +43,7 @@ def check(work: Work, machine: Machine) -> None:
         kept = {name: manifest.variants[name] for name in results}
         manifest = manifest.model_copy(update={"variants": kept, "skipped": skipped})
         manifest.write(work.bundle)
-        if AUTO in recipe.targets or any(variant.target not in ("graphdef", "tfjs") for variant in kept.values()):
+        if AUTO in recipe.targets or sum(TARGETS[variant.target].runs_in_python for variant in kept.values()) > 1:
             _timed(work, manifest, recipe, machine).write(work.bundle)
     exact = [result for name, result in results.items() if kept[name].precision == "float32"]
     verdict = worst(result.verdict for result in [*exact, earlier.before_graft] if result)

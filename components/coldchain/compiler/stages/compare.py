@@ -25,10 +25,10 @@ from coldchain.compiler.sources.base import Request
 from coldchain.compiler.sources.guess_inputs_outputs import likely_outputs
 from coldchain.compiler.sources.safety import scan_call
 from coldchain.compiler.stages.unoptimized import plain_graphs
-from coldchain.compiler.targets import missing
 from coldchain.compiler.targets.worker import in_worker, shared_worker
 from coldchain.config.job import Machine, Work
 from coldchain.config.recipe import Recipe
+from coldchain.config.requirements import missing
 from coldchain_registry.bundle import Checks, Contract, Manifest, Variant, VariantCheck
 from coldchain_registry.errors import CheckFailed, MissingExtra, Refused, UsageError, suggestion
 
@@ -42,6 +42,8 @@ Judged = tuple[VariantCheck, Graph | None]
 
 def compare(work: Work, path: Path, told: Mapping[str, str], machine: Machine) -> Checks:
     """`told` gives a lone file's name for some of the source's inputs and outputs."""
+    if not path.is_dir() and path.suffix.lower() not in LONE_TARGETS:
+        raise UsageError(f"{path.name} is neither a bundle's folder nor a .pb, .onnx or .tflite file.")
     job, variants = work.job(), Manifest.read(path).variants if path.is_dir() else {}
     for target in [variant.target for variant in variants.values()] or [LONE_TARGETS[path.suffix.lower()]]:
         if reason := missing(target, to_write=False):
@@ -122,8 +124,8 @@ def _lone(file: Path, told: Mapping[str, str], contract: Contract, work: Work, m
         )
     else:
         arguments = (target, str(file.absolute()), contract.model_dump(), str(work.reference), dict(told))
-        settings, what = machine.model_dump(mode="json"), f"The runtime of {file.name}"
-        fields, inputs, outputs = in_worker(judge_lone, *arguments, settings, what=what, machine=machine)
+        what = f"The runtime of {file.name}"
+        fields, inputs, outputs = in_worker(judge_lone, *arguments, what=what, machine=machine)
         check = VariantCheck(**fields)
     if guessed := [f"{theirs} for {ours}" for ours, theirs in (inputs | outputs).items() if ours != theirs]:
         log.info("Took the file's %s", ", ".join(guessed))

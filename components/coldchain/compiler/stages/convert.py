@@ -12,13 +12,13 @@ from coldchain.compiler.graph.errors import brief
 from coldchain.compiler.graph.graphdef import read_frozen
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
-from coldchain.compiler.targets import find_quantizing, find_target, missing
 from coldchain.compiler.targets.fixed_shapes import InputShapes, fitting_probes, shapes_to_try
 from coldchain.compiler.targets.refusals import LacksOps
-from coldchain.runtimes.tfjs.packages import tfjs_packages
 from coldchain.compiler.targets.worker import shared_worker
 from coldchain.config.job import Machine, Work
 from coldchain.config.recipe import Recipe
+from coldchain.config.requirements import missing
+from coldchain.config.targets import TARGETS
 from coldchain_registry.bundle import Manifest, Variant
 from coldchain_registry.errors import MissingExtra, Refused
 
@@ -38,20 +38,23 @@ def convert(work: Work, machine: Machine) -> None:
         if recipe.precisions:
             write_calibration(work.reference, graph.contract, calibration)
         for name in recipe.wanted_targets():
-            if reason := missing(name):  # installing it changes the export key, so it is tried then
-                if name in recipe.targets:
-                    raise MissingExtra(reason)
-                skipped[name] = reason
-                continue
             try:
+                if reason := missing(name):
+                    raise MissingExtra(reason)
                 variants[name] = _full_precision(graph, name, work, recipe, machine)
+            except MissingExtra as error:  # installing it changes the export key, so it is tried then
+                shutil.rmtree(work.bundle / name, ignore_errors=True)
+                if name in recipe.targets or (machine.tfjs_packages and not reason):
+                    raise
+                skipped[name] = str(error)
+                continue
             except Refused as error:  # what is skipped is signed, so it must be a fact about the model
                 shutil.rmtree(work.bundle / name, ignore_errors=True)
                 if name in recipe.targets:
                     raise Refused(f"Cannot convert {job.source.uri} to {name}: {error}") from error
                 skipped[name] = str(error)
                 continue
-            for precision in (item for item in recipe.precisions if item in find_quantizing(name).PRECISIONS):
+            for precision in (item for item in recipe.precisions if item in TARGETS[name].precisions):
                 lower = f"{name}-{precision}"
                 try:
                     variants[lower] = _lower_precision(graph, variants[name], precision, work, calibration, machine)
@@ -62,16 +65,14 @@ def convert(work: Work, machine: Machine) -> None:
 
 
 def write_variant(graph: Graph, name: str, bundle: Path, recipe: Recipe, machine: Machine) -> Variant:
-    target = find_target(name)
-    file = f"{name}/{target.FILE_NAME}"
+    target = TARGETS[name]
+    file = f"{name}/{target.file}"
     (bundle / name).mkdir(exist_ok=True)
-    notes, domain = target.write(graph, bundle / file, recipe, machine)
+    notes, domain = target.find_writer().write(graph, bundle / file, recipe, machine)
     return Variant(target=name, file=file, size_bytes=_size(bundle / name), notes=notes, domain=domain)
 
 
 def _full_precision(graph: Graph, name: str, work: Work, recipe: Recipe, machine: Machine) -> Variant:
-    if name == "tfjs":
-        tfjs_packages(machine)  # now, since a file that cannot be checked is of no use
     log.info("Converting to %s", name)
 
     def attempt(shapes: InputShapes) -> Variant:
@@ -84,7 +85,7 @@ def _full_precision(graph: Graph, name: str, work: Work, recipe: Recipe, machine
         notes = [f'Input "{end}" must be {fixed.contract.inputs[end].describe()}, not any shape.' for end in shapes]
         return variant.model_copy(update={"notes": variant.notes + notes, "input_shapes": shapes})
 
-    *looser, tightest = shapes_to_try(work.reference, graph.contract, any_rank=find_quantizing(name).TAKES_ANY_RANK)
+    *looser, tightest = shapes_to_try(work.reference, graph.contract, any_rank=TARGETS[name].takes_any_rank)
     for shapes in looser:
         try:
             return attempt(shapes)
@@ -98,13 +99,14 @@ def _full_precision(graph: Graph, name: str, work: Work, recipe: Recipe, machine
 def _lower_precision(
     graph: Graph, full: Variant, precision: str, work: Work, calibration: Path, machine: Machine
 ) -> Variant:
-    name, target = f"{full.target}-{precision}", find_quantizing(full.target)
+    name, target = f"{full.target}-{precision}", TARGETS[full.target]
+    target.require_precision(precision)
     log.info("Converting to %s", name)
-    file = f"{name}/{target.FILE_NAME}"
+    file = f"{name}/{target.file}"
     (work.bundle / name).mkdir(exist_ok=True)
     with fitting_probes(calibration, graph.contract, full) as probes:
         fixed = _with_shapes(graph, full.input_shapes)
-        target.quantize(fixed, work.bundle / full.file, work.bundle / file, precision, probes, machine)
+        target.find_writer().quantize(fixed, work.bundle / full.file, work.bundle / file, precision, probes, machine)
     return full.model_copy(update={"precision": precision, "file": file, "size_bytes": _size(work.bundle / name)})
 
 

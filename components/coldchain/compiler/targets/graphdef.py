@@ -1,22 +1,14 @@
-"""The frozen GraphDef itself, run in a TensorFlow session."""
+"""The frozen GraphDef itself."""
 
-from contextlib import AbstractContextManager
 from pathlib import Path
-
-import tensorflow as tf
 
 from coldchain.compiler.graph.graphdef import require_within_limit, to_graph_def
 from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.graph.session import graph_def_runner
 from coldchain.compiler.passes.remapper import fence_misfires
 from coldchain.compiler.passes.unfuse_small_products import unfuse_small_products
 from coldchain.compiler.targets import Written
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
-from coldchain.runtimes.arrays import Runner
-from coldchain_registry.bundle import Contract
-
-FILE_NAME = "model.pb"
 
 
 def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written:
@@ -29,7 +21,3 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written
     require_within_limit(len(content))
     file.write_bytes(content)
     return Written([], None)
-
-
-def load(file: Path, contract: Contract, machine: Machine, threads: int = 0) -> AbstractContextManager[Runner]:
-    return graph_def_runner(tf.compat.v1.GraphDef.FromString(file.read_bytes()), contract, threads)

@@ -5,11 +5,10 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from coldchain.config.recipe.source import Names
+from coldchain.config.targets import PRECISIONS, TARGETS
 from coldchain_registry.errors import suggestion
 from coldchain_registry.options import Options
 
-TARGET_NAMES = ("graphdef", "onnx", "litert", "openvino", "tfjs")
-PRECISION_NAMES = ("float32", "float16", "int8-dynamic", "int8")
 AUTO = "auto"
 _OTHER_SPELLINGS = {"tflite": "litert", "tf.js": "tfjs", "fp32": "float32", "fp16": "float16"}
 
@@ -25,16 +24,16 @@ class TargetOptions(Options):
     @field_validator("targets")
     @classmethod
     def _known_targets(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        return _chosen(names, (*TARGET_NAMES, AUTO), "target")
+        return _chosen(names, (*TARGETS, AUTO), "target")
 
     @field_validator("precisions")
     @classmethod
     def _known_precisions(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        return _chosen(names, PRECISION_NAMES, "precision")
+        return _chosen(names, PRECISIONS, "precision")
 
     def wanted_targets(self) -> tuple[str, ...]:
         """Every target to try besides graphdef. Those that are not in `targets` by name may be skipped."""
-        return TARGET_NAMES[1:] if AUTO in self.targets else self.targets
+        return tuple(TARGETS)[1:] if AUTO in self.targets else self.targets
 
 
 def _chosen(given: tuple[str, ...], known: tuple[str, ...], kind: str) -> tuple[str, ...]:

@@ -9,13 +9,13 @@ from importlib import resources
 from pathlib import Path
 from typing import IO, Any
 
-from coldchain.runtimes.tfjs.encoding import decode, encode
-from coldchain.runtimes.tfjs.packages import tfjs_packages
-from coldchain.config.job import Machine
+from coldchain.config.job import Machine as Machine
 from coldchain.config.requirements import missing
 from coldchain.isolation import child_environment, raise_if_stopped
-from coldchain.runtimes.arrays import Arrays, Runner, numpy_dtype
-from coldchain_registry.bundle import Contract
+from coldchain.runtimes.arrays import Arrays, Json, Runner, numpy_dtype
+from coldchain.runtimes.tfjs.encoding import decode, encode
+from coldchain.runtimes.tfjs.packages import tfjs_packages
+from coldchain_registry.bundle import Contract as Contract
 from coldchain_registry.errors import MissingExtra
 
 # The plain JavaScript back end needs up to half a minute for one image through a large network.
@@ -27,16 +27,16 @@ class TfjsError(RuntimeError):
 
 
 @contextmanager
-def node_runner(file: Path, contract: Contract, machine: Machine) -> Iterator[Runner]:
+def open_tfjs(file: Path, contract: Json, options: Json) -> Iterator[Runner]:
     if reason := missing("tfjs"):
         raise MissingExtra(reason)
     large = sum(path.stat().st_size for path in file.parent.glob("*.bin")) >= WASM_FROM_BYTES
-    environment = child_environment() | {"NODE_PATH": str(tfjs_packages(machine))}
+    environment = child_environment() | {"NODE_PATH": str(tfjs_packages(options["machine"]))}
     with (
         resources.as_file(resources.files(__package__) / "runner.cjs") as script,
         tempfile.TemporaryFile() as noise,
         subprocess.Popen(
-            ["node", script, file.absolute(), "wasm" if large else "cpu", json.dumps(list(contract.outputs))],
+            ["node", script, file.absolute(), "wasm" if large else "cpu", json.dumps(list(contract["outputs"]))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=noise,
@@ -49,7 +49,7 @@ def node_runner(file: Path, contract: Contract, machine: Machine) -> Iterator[Ru
             with suppress(BrokenPipeError):  # reading the answer says why
                 _send(node.stdin, feed)
             results = _receive(node, noise)
-            return {name: _as_declared(results[name], spec.dtype) for name, spec in contract.outputs.items()}
+            return {name: _as_declared(results[name], spec["dtype"]) for name, spec in contract["outputs"].items()}
 
         try:
             _receive(node, noise)  # an empty answer, once the model is loaded

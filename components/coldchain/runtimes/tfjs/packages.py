@@ -63,4 +63,4 @@ def _install(folder: Path, advice: str) -> None:
     except OSError as error:
         if not folder.exists():
             raise_if_shortage(error, folder)
-            raise MissingExtra(f"Cannot install TF.js into {folder}: {error.strerror}. {advice}") from error
+            raise Unavailable(f"Cannot install TF.js into {folder}: {error.strerror}. {advice}") from error

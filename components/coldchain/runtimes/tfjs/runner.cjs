@@ -1,5 +1,5 @@
 // node runner.cjs MODEL_JSON BACKEND OUTPUTS_JSON: load a graph model, then answer each request on standard input.
-// node_runner.py describes the messages.
+// __init__.py describes the messages.
 const fs = require("fs");
 const path = require("path");
 const tf = require("@tensorflow/tfjs-core");

@@ -3,8 +3,8 @@
 import pickle
 from pathlib import Path
 
-from coldchain.compiler.targets import load_variant
 from coldchain.config.job import Machine
+from coldchain.runtimes.variants import load_variant
 from coldchain_registry.errors import OutsideDomain
 
 _loaded = {}

@@ -9,10 +9,10 @@ from coldchain.compiler.checks.compare.judge import DOES_NOT_RUN
 from coldchain.compiler.checks.compare.variants import variant_digests
 from coldchain.compiler.graph.errors import brief
 from coldchain.compiler.probe_file import Probe, feed_digest, read_probes, write_probes
-from coldchain.compiler.targets import load_variant
 from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine
 from coldchain.runtimes.arrays import Array, Arrays, is_float
+from coldchain.runtimes.variants import load_variant
 from coldchain_registry.bundle import Contract, OutputCheck, Variant, VariantCheck
 from coldchain_registry.errors import ColdchainError, Refused
 

@@ -11,9 +11,9 @@ from coldchain.compiler.checks.compare.pairing import by_name, pair_inputs, pair
 from coldchain.compiler.checks.compare.variants import check_variant
 from coldchain.compiler.graph.errors import brief
 from coldchain.compiler.probe_file import read_probes
-from coldchain.compiler.targets import find_target
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
+from coldchain.config.targets import TARGETS
 from coldchain.runtimes.arrays import Arrays, Runner
 from coldchain_registry.bundle import Contract, Manifest, OutputCheck, VariantCheck
 from coldchain_registry.errors import Refused
@@ -46,14 +46,13 @@ def judge_paired(
 
 
 def judge_lone(
-    target: str, file: str, ours: dict[str, Any], reference: str, told: dict[str, str], settings: dict[str, Any]
+    target: str, file: str, ours: dict[str, Any], reference: str, told: dict[str, str]
 ) -> tuple[dict[str, Any], dict[str, str], dict[str, str]]:
     """`judge_paired` for an ONNX or LiteRT file, with JSON arguments and results, for the worker."""
-    module: Any = find_target(target)
     with ExitStack() as stack:
         try:
-            ends = module.ends_of(Path(file))
-            run = stack.enter_context(module.load(Path(file), ends, Machine(**settings)))
+            ends = TARGETS[target].find_writer().contract_of(Path(file))
+            run = stack.enter_context(TARGETS[target].find_runtime()(Path(file), ends.model_dump(), {}))
         except Exception as error:  # each runtime has exceptions of its own
             return failed(Contract(**ours), f"{DOES_NOT_LOAD}: {brief(error)}").model_dump(), {}, {}
         check, inputs, outputs = judge_paired(run, ends, Contract(**ours), Path(reference), told)

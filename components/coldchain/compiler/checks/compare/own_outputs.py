@@ -12,10 +12,10 @@ import numpy as np
 from coldchain.compiler.checks.compare.accuracy import judge_accuracy
 from coldchain.compiler.graph.errors import brief
 from coldchain.compiler.probe_file import Probe, read_probes, write_probes
-from coldchain.compiler.targets import load_variant
 from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine
 from coldchain.runtimes.arrays import Arrays
+from coldchain.runtimes.variants import load_variant
 from coldchain_registry.bundle import PROBES_FILE, Checks, Contract, Manifest, OutputCheck, own_outputs_file
 from coldchain_registry.errors import ColdchainError, OutsideDomain, Refused
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from coldchain.compiler.checks.compare.judge import load_and_judge
 from coldchain.compiler.probe_file import read_probes
-from coldchain.compiler.targets import load_variant
 from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine
+from coldchain.runtimes.variants import load_variant
 from coldchain_registry.bundle import Contract, Variant, VariantCheck
 from coldchain_registry.bundle.digests import FileDigests, folder_digests
 from coldchain_registry.errors import CheckFailed

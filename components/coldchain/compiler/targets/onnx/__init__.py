@@ -1,6 +1,5 @@
 """ONNX: written through tf2onnx, and run in ONNX Runtime."""
 
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,16 +7,13 @@ from coldchain.compiler.targets import Written
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
-from coldchain.runtimes.arrays import Runner
+from coldchain.runtimes.arrays import Runner as Runner
+from coldchain.runtimes.onnx import import_onnxruntime
+from coldchain.runtimes.onnx import open_onnx as open_onnx
 from coldchain_registry.bundle import Contract, TensorSpec
-from coldchain.runtimes.pyfunc import import_onnxruntime, open_onnx
 
 if TYPE_CHECKING:
     from coldchain.compiler.graph.model import Graph
-
-FILE_NAME = "model.onnx"
-PRECISIONS = ("float16", "int8-dynamic", "int8")
-TAKES_ANY_RANK = True
 
 
 def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> Written:
@@ -33,11 +29,7 @@ def quantize(graph: "Graph", full: Path, file: Path, precision: str, calibration
     in_worker(quantize_file, *paths, precision, graph.contract.model_dump(), what="ONNX's quantizer", machine=machine)
 
 
-def load(file: Path, contract: Contract, machine: Machine, threads: int = 0) -> AbstractContextManager[Runner]:
-    return nullcontext(open_onnx(file, contract.model_dump(), threads))
-
-
-def ends_of(file: Path) -> Contract:
+def contract_of(file: Path) -> Contract:
     """What any ONNX file takes and gives."""
     session = import_onnxruntime().InferenceSession(str(file), providers=["CPUExecutionProvider"])
     inputs, outputs = ({end.name: _spec(end) for end in ends} for ends in (session.get_inputs(), session.get_outputs()))

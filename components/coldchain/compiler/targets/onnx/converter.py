@@ -8,8 +8,8 @@ from typing import Any
 
 from coldchain.compiler.targets.failure import Failure, failure
 from coldchain.compiler.targets.onnx.handlers import HANDLERS
+from coldchain.runtimes.onnx import import_onnxruntime, open_onnx
 from coldchain_registry.bundle import Contract
-from coldchain.runtimes.pyfunc import import_onnxruntime, open_onnx
 
 OPSET = 18
 ML_DOMAIN = "ai.onnx.ml"
@@ -33,7 +33,7 @@ def convert_graph(graph_file: str, ends: dict[str, Any], file: str) -> Failure |
         _name_ends(model.graph, contract)
         onnx.save(model, file)
         del model
-        open_onnx(Path(file), ends, threads=1)
+        open_onnx(Path(file), ends, {"threads": 1})
     except MemoryError:
         raise
     except Exception as error:  # tf2onnx and ONNX Runtime raise all kinds

@@ -9,10 +9,11 @@ import numpy as np
 from coldchain.compiler.graph.errors import brief
 from coldchain.compiler.probe_file import read_probes
 from coldchain.compiler.targets.onnx.converter import all_graphs
+from coldchain.config.targets import TARGETS
 from coldchain.runtimes.arrays import Arrays
+from coldchain.runtimes.onnx import import_onnxruntime, open_onnx
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import Refused
-from coldchain.runtimes.pyfunc import import_onnxruntime, open_onnx
 
 _SMALLEST_WEIGHT = 256
 # Softmax, normalization and the like lose much and gain little, so they stay in float32.
@@ -28,6 +29,7 @@ class _Calibration:
 
 
 def quantize_file(full: str, file: str, calibration: str, precision: str, ends: dict[str, Any]) -> None:
+    TARGETS["onnx"].require_precision(precision)
     import_onnxruntime()
     import onnx
     from onnxruntime import quantization
@@ -54,7 +56,7 @@ def quantize_file(full: str, file: str, calibration: str, precision: str, ends: 
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
             )
-        open_onnx(Path(file), ends, threads=1)
+        open_onnx(Path(file), ends, {"threads": 1})
     except MemoryError:
         raise
     except Exception as error:  # the quantizer raises all kinds

@@ -1,6 +1,5 @@
 """OpenVINO: its own reader converts the graph, and it runs on the CPU at float32."""
 
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,17 +8,12 @@ from coldchain.compiler.targets.openvino.converter import halve_weights
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
-from coldchain.runtimes.arrays import Runner
-from coldchain_registry.bundle import Contract
-from coldchain.runtimes.pyfunc import open_openvino
+from coldchain.runtimes.arrays import Runner as Runner
+from coldchain.runtimes.openvino import open_openvino as open_openvino
+from coldchain_registry.bundle import Contract as Contract
 
 if TYPE_CHECKING:
     from coldchain.compiler.graph.model import Graph
-
-
-FILE_NAME = "model.xml"
-PRECISIONS = ("float16",)
-TAKES_ANY_RANK = False
 
 
 def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> Written:
@@ -30,7 +24,3 @@ def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> Writt
 
 def quantize(graph: "Graph", full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
     in_worker(halve_weights, str(full.absolute()), str(file.absolute()), what="OpenVINO's converter", machine=machine)
-
-
-def load(file: Path, contract: Contract, machine: Machine, threads: int = 0) -> AbstractContextManager[Runner]:
-    return nullcontext(open_openvino(file, contract.model_dump(), threads))

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from coldchain.compiler.targets.failure import Failure, failure
+from coldchain.runtimes.openvino import import_openvino, open_openvino
 from coldchain_registry.bundle import Contract
-from coldchain.runtimes.pyfunc import import_openvino, open_openvino
 
 _BLAMED = re.compile(r"(?:No conversion rule found for operations:|Conversion is failed for:) ([\w, ]+)")
 
@@ -16,7 +16,7 @@ def convert_graph(graph_file: str, ends: dict[str, Any], file: str) -> Failure |
     try:
         model = _converted(openvino, graph_file, contract)
         openvino.save_model(model, file, compress_to_fp16=False)
-        open_openvino(Path(file), ends, threads=1)
+        open_openvino(Path(file), ends, {"threads": 1})
     except Exception as error:  # OpenVINO raises all kinds
         return failure(error, re.findall(r"\w+", " ".join(_BLAMED.findall(str(error)))))
     return None

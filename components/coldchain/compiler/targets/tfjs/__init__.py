@@ -1,27 +1,24 @@
 """TF.js: a graph model that Coldchain writes itself, run in real TF.js under Node."""
 
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from coldchain.compiler.targets import Written
-from coldchain.runtimes.tfjs import node_runner
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
-from coldchain.runtimes.arrays import Runner
-from coldchain_registry.bundle import Contract
+from coldchain.runtimes.arrays import Runner as Runner
+from coldchain.runtimes.tfjs import open_tfjs as open_tfjs
+from coldchain.runtimes.tfjs.packages import tfjs_packages
+from coldchain_registry.bundle import Contract as Contract
 
 if TYPE_CHECKING:
     from coldchain.compiler.graph.model import Graph
-
-FILE_NAME = "model.json"
-PRECISIONS = ("float16",)
-TAKES_ANY_RANK = True
 
 
 def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> Written:
     from coldchain.compiler.targets.tfjs.lowering import write_tfjs
 
+    tfjs_packages(machine)  # first, since a file that cannot be checked is of no use
     return write_tfjs(graph, file)
 
 
@@ -29,7 +26,3 @@ def quantize(graph: "Graph", full: Path, file: Path, precision: str, calibration
     from coldchain.compiler.targets.tfjs.lowering import write_tfjs
 
     write_tfjs(graph, file, halve_weights=True)
-
-
-def load(file: Path, contract: Contract, machine: Machine, threads: int = 0) -> AbstractContextManager[Runner]:
-    return node_runner(file, contract, machine)

@@ -13,8 +13,8 @@ from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor
 from coldchain.compiler.graph.tf_private import op_def
 from coldchain.compiler.targets.refusals import LacksOps
-from coldchain.runtimes.tfjs.encoding import encode
 from coldchain.runtimes.arrays import Array
+from coldchain.runtimes.tfjs.encoding import encode
 from coldchain_registry.bundle import TensorSpec
 
 SHARD_BYTES = 4 << 20

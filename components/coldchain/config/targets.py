@@ -1,0 +1,88 @@
+"""The table of targets: the formats that a model can be exported to. docs/architecture.md says how to add one."""
+
+import pkgutil
+from dataclasses import dataclass
+from typing import Any
+
+from coldchain_registry.errors import UsageError, suggestion
+
+PRECISIONS = ("float32", "float16", "int8-dynamic", "int8")
+
+
+@dataclass(frozen=True)
+class Target:
+    file: str
+    """The model's file, in the variant's folder."""
+    writer: str
+    """The module that has `write`, and `quantize` if there are `precisions`."""
+    runtime: str
+    """The function, as MODULE:NAME, that loads the file."""
+    runtime_packages: tuple[str, ...] = ()
+    """The names that the runtime's Python package goes by, of which one must be installed."""
+    writer_packages: tuple[str, ...] = ()
+    precisions: tuple[str, ...] = ()
+    """Those below float32."""
+    takes_any_rank: bool = True
+    runs_in_python: bool = True
+    """Only then is it timed, chosen by `load` and served by MLflow."""
+    exact_integer_bits: int | None = None
+    """What `load` goes by for a bundle that records no domain."""
+
+    def require_precision(self, precision: str) -> None:
+        if precision not in self.precisions:
+            raise UsageError(f"This target has no precision {precision!r}.{suggestion(precision, self.precisions)}")
+
+    def find_writer(self) -> Any:
+        return pkgutil.resolve_name(self.writer)
+
+    def find_runtime(self) -> Any:
+        return pkgutil.resolve_name(self.runtime)
+
+
+_TENSORFLOW = (
+    "tensorflow", "tensorflow-cpu", "tensorflow-macos", "tensorflow-intel", "tensorflow-aarch64", "tensorflow-cpu-aws",
+    "tensorflow-rocm", "tf-nightly", "tf-nightly-cpu",
+)  # fmt: skip
+
+TARGETS = {
+    "graphdef": Target(
+        file="model.pb",
+        writer="coldchain.compiler.targets.graphdef",
+        runtime="coldchain.runtimes.graphdef:open_graphdef",
+        runtime_packages=_TENSORFLOW,
+    ),
+    "onnx": Target(
+        file="model.onnx",
+        writer="coldchain.compiler.targets.onnx",
+        runtime="coldchain.runtimes.onnx:open_onnx",
+        runtime_packages=("onnxruntime",),
+        writer_packages=("tf2onnx", "onnx"),
+        precisions=("float16", "int8-dynamic", "int8"),
+    ),
+    "litert": Target(
+        file="model.tflite",
+        writer="coldchain.compiler.targets.litert",
+        runtime="coldchain.runtimes.litert:open_litert",
+        runtime_packages=("ai-edge-litert",),
+        precisions=("float16", "int8-dynamic", "int8"),
+        takes_any_rank=False,
+    ),
+    "openvino": Target(
+        file="model.xml",
+        writer="coldchain.compiler.targets.openvino",
+        runtime="coldchain.runtimes.openvino:open_openvino",
+        runtime_packages=("openvino",),
+        precisions=("float16",),
+        takes_any_rank=False,
+        exact_integer_bits=24,
+    ),
+    "tfjs": Target(
+        file="model.json",
+        writer="coldchain.compiler.targets.tfjs",
+        runtime="coldchain.runtimes.tfjs:open_tfjs",
+        precisions=("float16",),
+        runs_in_python=False,
+        exact_integer_bits=31,
+    ),
+}
+"""The first is in every bundle."""

@@ -1,0 +1,47 @@
+"""ONNX, run in ONNX Runtime."""
+
+import importlib
+import os
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from coldchain.runtimes.arrays import Arrays, Json, Runner, keeping_types
+from coldchain.runtimes.domain import (
+    OutsideDomain,
+)
+
+
+def import_onnxruntime() -> Any:
+    """ONNX Runtime reads from the environment, as it starts, whether to report to its makers."""
+    unset = "ORT_DISABLE_TELEMETRY" not in os.environ
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    try:
+        onnxruntime = importlib.import_module("onnxruntime")
+        onnxruntime.disable_telemetry_events()
+        return onnxruntime
+    finally:
+        if unset:
+            os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+
+
+def open_onnx(file: Path, contract: Json, options: Json) -> AbstractContextManager[Runner]:
+    onnxruntime = import_onnxruntime()
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = options.get("threads", 0), 3
+    session = onnxruntime.InferenceSession(str(file), settings, providers=["CPUExecutionProvider"])
+    outputs = list(contract["outputs"])
+    decoded = np.vectorize(lambda item: item.decode() if isinstance(item, bytes) else item, otypes=[object])
+
+    def run(feed: Arrays) -> Arrays:
+        try:
+            given = {name: decoded(value) if value.dtype == object else value for name, value in feed.items()}
+        except UnicodeDecodeError as error:
+            raise OutsideDomain(
+                f"The onnx variant takes only UTF-8 text, which {error.object[:40]!r} is not."
+            ) from error
+        return dict(zip(outputs, session.run(outputs, given), strict=True))
+
+    return nullcontext(keeping_types(run, contract))
