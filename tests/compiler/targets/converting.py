@@ -15,6 +15,7 @@ from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.passes.optimize import OPTIMIZATIONS, run_passes
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
+from coldchain.config.targets import TARGETS as TABLE
 from coldchain.runtimes.arrays import as_array
 from coldchain.runtimes.variants import load_variant
 from coldchain_registry.bundle import Contract, TensorSpec, Variant
