@@ -53,6 +53,11 @@ class Work:
         return self.folder / "bundle"
 
     @property
+    def frozen(self) -> Path:
+        """The frozen graph that the other targets are converted from. It is there only if the recipe has targets."""
+        return self.folder / "frozen"
+
+    @property
     def reference(self) -> Path:
         """Every probe with the source's outputs. It holds the user's samples, so it is not part of the bundle."""
         return self.folder / "reference.npz"

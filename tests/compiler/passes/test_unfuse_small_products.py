@@ -4,7 +4,6 @@ import pytest
 import tensorflow as tf
 
 from coldchain.compiler.graph.graphdef import read_frozen
-from coldchain.compiler.passes.lowering.prepare import prepare
 from coldchain.compiler.passes.unfuse_small_products import unfuse_small_products
 from tests.compiler.passes.rewriting import rewritten, work_in
 from tests.models import normal
@@ -28,10 +27,9 @@ def test_inside_a_loop(functional):
     assert "BiasAdd" not in work_in(rewritten([unfuse_small_products], build, (None, 4), functional=functional))
 
 
-def test_other_targets_get_the_bias_back_and_freezing_alone_keeps_it():
+def test_model_pb_subtracts_the_bias_and_freezing_alone_keeps_it():
     source = save_tf2(lambda x: {"y": dense(x)}, [tf.TensorSpec([None, 4])])
     freeze(source)
-    graph = read_frozen(Path("bundle"))
-    assert (work_in(graph), work_in(prepare(graph))) == (["MatMul", "Sub"], ["BiasAdd", "MatMul"])
+    assert work_in(read_frozen(Path("bundle"))) == ["MatMul", "Sub"]
     freeze(source, optimize=False)
     assert work_in(read_frozen(Path("bundle"))) == ["BiasAdd", "MatMul"]

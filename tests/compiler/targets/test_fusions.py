@@ -12,6 +12,7 @@ import tf_keras
 
 import coldchain
 from coldchain.compiler.graph.graphdef import read_frozen
+from coldchain.compiler.passes.optimize import OPTIMIZATIONS, run_passes
 from coldchain.compiler.targets.onnx.converter import all_nodes
 from coldchain.runtimes.onnx import import_onnxruntime
 from tests.compiler.targets.converting import Case, case, written
@@ -44,7 +45,8 @@ def keras_to_onnx(model, *inputs):
         for found, wanted in zip(outputs.values(), tf.nest.flatten(model(x)), strict=True):
             np.testing.assert_allclose(found, wanted, atol=1e-4)
 
-    return written(Case(read_frozen(Path("bundle")), feeds, expected), "onnx")[0]
+    run_passes(graph := read_frozen(Path("bundle")), OPTIMIZATIONS)  # undoes what model.pb has for TensorFlow's sake
+    return written(Case(graph, feeds, expected), "onnx")[0]
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras])

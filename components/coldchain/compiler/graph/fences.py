@@ -33,11 +33,4 @@ def fence_every_op(graph: Graph) -> None:
         outputs = (Tensor(node.name, port) for node in computing for port in range(len(node.outputs())))
         types = {tensor: body.dtype(tensor) for tensor in outputs if tensor in read}
         add_fences(body, [tensor for tensor, dtype in types.items() if dtype.is_floating or dtype.is_bool])
-
-
-def remove_fences(graph: Graph) -> None:
-    for body in graph.bodies():
-        fences = [node for node in body if node.op == FENCE and not node.after]
-        body.redirect({node.output: node.inputs[0] for node in fences})
-        if fences:
-            body.prune()
+    graph.prune()  # a tensor that had a fence needs no second one

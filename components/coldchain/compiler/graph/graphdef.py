@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from coldchain.compiler.graph.fences import remove_fences
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor, decode_shape, function_attr
 from coldchain.compiler.graph.tf_private import op_def
@@ -36,10 +35,8 @@ def from_graph_def(graph_def: Any, contract: Contract | None = None) -> Graph:
 
 
 def read_frozen(bundle: Path) -> Graph:
-    """A bundle's graph, without the fences that only TensorFlow's own runtime needs."""
-    graph = from_graph_def(tf.compat.v1.GraphDef.FromString((bundle / MODEL_FILE).read_bytes()), Contract.read(bundle))
-    remove_fences(graph)
-    return graph
+    """The graph in a bundle's model.pb, with the rewrites that were made for TensorFlow's runtime."""
+    return from_graph_def(tf.compat.v1.GraphDef.FromString((bundle / MODEL_FILE).read_bytes()), Contract.read(bundle))
 
 
 def to_graph_def(graph: Graph, *, largest_constant: int | None = None) -> Any:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from coldchain.compiler.checks.compare.accuracy import write_calibration
 from coldchain.compiler.graph.errors import brief
-from coldchain.compiler.graph.graphdef import read_frozen
+from coldchain.compiler.graph.handover import read_handover
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.targets.fixed_shapes import InputShapes, fitting_probes, shapes_to_try
@@ -30,7 +30,7 @@ def convert(work: Work, machine: Machine) -> None:
     recipe = job.recipe
     if not recipe.targets:
         return
-    graph, manifest = read_frozen(work.bundle), Manifest.read(work.bundle)
+    graph, manifest = read_handover(work.frozen), Manifest.read(work.bundle)
     graph.optimizations = frozenset(record.name for record in manifest.passes)
     variants, skipped = dict(manifest.variants), dict(manifest.skipped)
     with shared_worker(), tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:

@@ -18,6 +18,7 @@ from coldchain.compiler.freezing.state import STATE_FILE
 from coldchain.compiler.graph.errors import NEEDS_ONEDNN
 from coldchain.compiler.graph.fences import fence_every_op
 from coldchain.compiler.graph.graphdef import read_frozen
+from coldchain.compiler.graph.handover import write_handover
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.passes.optimize import OPTIMIZATIONS, Pass
 from coldchain.compiler.probe_file import read_probes, write_arrays, write_probes
@@ -102,6 +103,8 @@ def _build(plain: Plain, passes: Sequence[Pass], ungrafted: Path, work: Work, ma
     records = run_watched(graph, passes)
     graph.contract.write(work.bundle)
     variant = write_variant(graph, "graphdef", work.bundle, job.recipe, machine)
+    if job.recipe.targets:
+        write_handover(graph, work.frozen)
     _release(graph)
     log.info("Checking graphdef")
     check = check_graphdef(work.bundle, variant, work.reference, machine)

@@ -1,7 +1,6 @@
 """The first steps of every target, and the way that each runs its own."""
 
 from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.passes.fold_batch_norm import fold_batch_norm
 from coldchain.compiler.passes.lowering.batch_norm import plain_batch_norm
 from coldchain.compiler.passes.lowering.branches_for_case import branches_for_case
 from coldchain.compiler.passes.lowering.decompositions import decompositions_for
@@ -15,7 +14,7 @@ _MAX_ROUNDS = 100
 _NO_TARGET_HAS = decompositions_for(
     "AddN", "BlockLSTM", "BlockLSTMV2", "Bucketize", "CheckNumerics", "DynamicPartition", "DynamicStitch", "HSVToRGB",
     "Inv", "LowerBound", "MatrixDiag", "MatrixDiagPart", "MulNoNan", "ParallelDynamicStitch", "PlaceholderWithDefault",
-    "Range", "SegmentMean", "SegmentSum", "Select", "ShapeN", "SparseSegmentMean", "SparseSegmentSqrtN",
+    "Range", "SegmentMean", "SegmentSum", "Select", "ShapeN", "Snapshot", "SparseSegmentMean", "SparseSegmentSqrtN",
     "SparseSegmentSum", "SparseTensorDenseMatMul", "UpperBound", "Xlog1py",
 )  # fmt: skip
 
@@ -27,8 +26,7 @@ def prepare(graph: Graph) -> Graph:
     functional_flow(graph)
     lists_for_arrays(graph)
     graph.prune()
-    # model.pb spells some biases as subtractions, for TensorFlow's sake
-    if (fold_batch_norm in allowed_optimizations(graph) and fold_batch_norm(graph)) or rewired:
+    if rewired:
         _tidy(graph)
     lower_once(graph, multiply_by_reciprocals, round_quotients)
     lower(graph, branches_for_case, _NO_TARGET_HAS, plain_batch_norm)

@@ -221,6 +221,7 @@ RULES: dict[str, Rule] = {
     "ReverseSequence": _reverse_sequence,
     "ReverseV2": _reverse,
     "Roll": _roll,
+    "Snapshot": _unchanged,
     "Select": _select,
     "ShapeN": _shapes,
     "SplitV": _split,
