@@ -1,12 +1,11 @@
 """The five stages as a task group. Files go from task to task through the store, and only tickets through XCom."""
 
-from collections.abc import Callable
 from typing import Any
 
-from airflow.sdk import Asset, XComArg, task_group
+from airflow.sdk import Asset, task_group
 
 from coldchain.airflow.operators import Call, ColdchainOperator
-from coldchain.config.job import BUILD_STAGES
+from coldchain.workflows.stages import STAGES
 from coldchain_registry.mlflow.model_uri import ModelUri
 
 
@@ -18,41 +17,35 @@ def export_model(
 
     `model_uri` and `config` are templated. `asset` gets an event whose `extra` is that result.
     """
+    result = model_uri
+    for name, stage in STAGES.items():
+        result = ColdchainOperator(
+            task_id=name,
+            step=_run_stage,
+            arguments={"stage": name, "given": result},
+            config=config,
+            with_key=stage.signs,
+            queue=signing_queue if stage.signs else None,
+            outlets=[asset] if asset and stage.step == "publish" else [],
+            map_index_template="{{ task.subject }}",
+        ).output
+    return result
 
-    def stage(name: str, step: Callable[..., Any], arguments: dict[str, Any], **options: Any) -> XComArg:
-        options |= {"config": config, "map_index_template": "{{ task.subject }}"}
-        return ColdchainOperator(task_id=name, step=step, arguments=arguments, **options).output
 
-    ticket = stage("pull", _pull, {"model_uri": model_uri})
-    for name in BUILD_STAGES:
-        ticket = stage(name, _build, {"ticket": ticket, "stage": name})
-    outlets = [asset] if asset else []
-    return stage("publish", _publish, {"ticket": ticket}, with_key=True, queue=signing_queue, outlets=outlets)
-
-
-def _pull(call: Call, model_uri: str) -> dict[str, Any]:
+def _run_stage(call: Call, stage: str, given: Any) -> dict[str, Any]:
+    """`given` is the model's URI for the first stage, and the previous stage's ticket for the others."""
     from coldchain.workflows import handover
 
-    call.show(ModelUri.parse(model_uri))
-    ticket = handover.pull(call.services, model_uri, airflow=call.run)
+    if STAGES[stage].step == "pull":
+        call.show(ModelUri.parse(given))
+        ticket = handover.pull(call.services, given, airflow=call.run)
+        call.show(ticket.attempt.uri)
+        return ticket.model_dump(mode="json")
+    ticket = handover.Ticket(**given)
     call.show(ticket.attempt.uri)
-    return ticket.model_dump(mode="json")
-
-
-def _build(call: Call, ticket: dict[str, Any], stage: str) -> dict[str, Any]:
-    from coldchain.workflows import handover
-
-    given = handover.Ticket(**ticket)
-    call.show(given.attempt.uri)
-    return handover.build(call.services, given, stage).model_dump(mode="json")
-
-
-def _publish(call: Call, ticket: dict[str, Any]) -> dict[str, Any]:
-    from coldchain.workflows import handover
-
-    given = handover.Ticket(**ticket)
-    call.show(given.attempt.uri)
-    export = handover.publish(call.services, given)
+    if STAGES[stage].step == "build":
+        return handover.build(call.services, ticket, stage).model_dump(mode="json")
+    export = handover.publish(call.services, ticket)
     call.show(ModelUri(export.name, export.version))
     call.operator.log.info("Published %s as %s", export.source, export.uri)
     for asset in call.operator.outlets:

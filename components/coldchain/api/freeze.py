@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 from coldchain import builder
-from coldchain.config.job import BUILD_STAGES
 from coldchain.config.recipe import Recipe
 from coldchain.config.settings import Config
 from coldchain.workflows.local import local_work
 from coldchain.workflows.services import Services
+from coldchain.workflows.stages import BUILD_STAGES
 from coldchain_registry.bundle import Bundle
 from coldchain_registry.bundle.folders import bundle_folder
 from coldchain_registry.shortages import reporting_shortages

@@ -10,8 +10,6 @@ from coldchain.config.requirements import core_versions, installed_versions
 from coldchain_registry.bundle import Record, SourceInfo
 from coldchain_registry.publish.provenance import Invocation
 
-BUILD_STAGES = ("freeze", "convert", "check")
-
 
 class Machine(Record):
     """Settings that may differ from worker to worker, and never change what a bundle is."""

@@ -13,6 +13,7 @@ from coldchain.config.job import Work
 from coldchain.config.recipe import Recipe
 from coldchain.workflows import pipeline
 from coldchain.workflows.services import Services
+from coldchain.workflows.stages import STAGES
 from coldchain_registry.audit.leftovers import SOURCE_IN_USE
 from coldchain_registry.bundle import Record
 from coldchain_registry.bundle.digests import FileDigests, folder_digests
@@ -50,27 +51,26 @@ def pull(
         if pipeline.is_committed(services, job):
             return ticket
         services.store.claim(f"{ticket.prefix}/{SOURCE_IN_USE}{job.source.digest}", b"")
-        return _stage(services.store, work, ticket, {})
+        return _upload(services.store, work, ticket, {})
 
 
 def build(services: Services, ticket: Ticket, stage: str) -> Ticket:
-    """Run one of freeze, convert and check."""
+    """Run one of the build stages."""
     if ticket.listing is None:
         return ticket
     with ticket.attempt.marking_failure(lambda: services.tracking), pipeline.scratch_work() as work:
-        staged = _unstage(services.store, work, ticket)
+        staged = _download(services.store, work, ticket)
         recipe = work.job().recipe
-        if stage == "convert" and not (recipe.targets or recipe.precisions):
+        if STAGES[stage].only_for_variants and not (recipe.targets or recipe.precisions):
             return ticket  # a child would spend seconds importing TensorFlow to find nothing to do
-        if stage == "freeze":
+        if STAGES[stage].reads_source:
             fetch_source(services.store, work.job().source.digest, work.source)
         try:
             pipeline.build(services, work, [stage])
         except (Refused, CheckFailed):
-            with suppress(ColdchainError):  # gc takes what this leaves
-                discard(services, ticket)
+            _discard(services.store, ticket)
             raise
-        return _stage(services.store, work, ticket, staged)
+        return _upload(services.store, work, ticket, staged)
 
 
 def publish(services: Services, ticket: Ticket) -> Export:
@@ -78,20 +78,20 @@ def publish(services: Services, ticket: Ticket) -> Export:
         if record := read_record(services.store, ticket.key):  # an earlier try may have got as far as cleaning up
             export = register(services.registry, record)
         else:
-            _unstage(services.store, work, ticket)
+            _download(services.store, work, ticket)
             export = pipeline.publish(services, work)
     ticket.attempt.succeeded(services.tracking, export.key)
-    with suppress(ColdchainError):
-        discard(services, ticket)
+    _discard(services.store, ticket)
     return export
 
 
-def discard(services: Services, ticket: Ticket) -> None:
+def _discard(store: Store, ticket: Ticket) -> None:
     """Delete an attempt's staged files, among which are the user's samples."""
-    services.store.delete_below(ticket.prefix)
+    with suppress(ColdchainError):  # gc removes what this leaves
+        store.delete_below(ticket.prefix)
 
 
-def _stage(store: Store, work: Work, ticket: Ticket, staged: FileDigests) -> Ticket:
+def _upload(store: Store, work: Work, ticket: Ticket, staged: FileDigests) -> Ticket:
     files = {name: digest for name, digest in folder_digests(work.folder).items() if not name.startswith("source/")}
     for name, digest in files.items():
         if staged.get(name) != digest:
@@ -102,7 +102,7 @@ def _stage(store: Store, work: Work, ticket: Ticket, staged: FileDigests) -> Tic
     return ticket.model_copy(update={"listing": digest})
 
 
-def _unstage(store: Store, work: Work, ticket: Ticket) -> FileDigests:
+def _download(store: Store, work: Work, ticket: Ticket) -> FileDigests:
     key = f"{ticket.prefix}/{ticket.listing}"
     listing = b"".join(store.chunks(key))
     if hashlib.sha256(listing).hexdigest() != ticket.listing:

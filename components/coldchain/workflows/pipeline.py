@@ -1,4 +1,4 @@
-"""The five stages, in order: pull, freeze, convert, check, publish. Each goes from files to files in a work folder."""
+"""The steps that run the table in `stages`. Each goes from files to files in a work folder."""
 
 import logging
 import shutil
@@ -10,10 +10,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from coldchain import builder
-from coldchain.config.job import BUILD_STAGES, Job, Work, publishing_toolchain, toolchain
+from coldchain.config.job import Job, Work, publishing_toolchain, toolchain
 from coldchain.config.recipe import Recipe
 from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain.workflows.services import Services
+from coldchain.workflows.stages import BUILD_STAGES
 from coldchain_registry.bundle import Manifest, SourceInfo
 from coldchain_registry.bundle.digests import folder_digests, json_digest
 from coldchain_registry.errors import Refused, Unavailable
@@ -30,14 +31,14 @@ log = logging.getLogger(__name__)
 
 
 def attempt_at(services: Services, uri: ModelUri, override: Recipe | None) -> Attempt:
-    """Resolve an alias, once."""
+    """An attempt at the version that `uri` names now. An alias that moves later does not affect it."""
     own_recipe = override is None or not override.model_fields_set
     version = services.tracking.resolve(uri)
     return Attempt.at(version, services.settings.watch(uri.name).build_text if own_recipe else None)
 
 
 def run(services: Services, attempt: Attempt, override: Recipe | None = None) -> Export:
-    """All five stages, in one work folder."""
+    """Run every stage in one work folder."""
     with scratch_work() as work:
         job = pull(services, work, attempt.uri, override)
         if not is_committed(services, job):
@@ -146,7 +147,7 @@ def _has_shared_metrics(services: Services, key: str, source: SourceInfo) -> boo
 
 
 def _require_same(job: Job, pulled: Mapping[str, str], here: Mapping[str, str]) -> None:
-    """The key and the manifest name one toolchain. Another try may reach a worker that has it."""
+    """Raise `Unavailable` unless this worker has the export key's toolchain. A retry may reach one that has."""
     differences = [
         f"{name} is {here.get(name, 'absent')} here, and was {pulled.get(name, 'absent')} there"
         for name in sorted({*pulled, *here})
