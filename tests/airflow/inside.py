@@ -10,7 +10,6 @@ import pytest
 from airflow.providers_manager import ProvidersManager
 from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowFailException
-from tests.registry.conftest import shop  # noqa: F401
 
 import coldchain
 from coldchain.airflow import (
@@ -107,7 +106,7 @@ def test_only_an_outage_is_retried(kind, monkeypatch, tmp_path):
     assert operator.retries > 0 and operator.retry_exponential_backoff > 1
 
 
-def test_runs_are_bounded_and_share_out_what_is_pending(shop):  # noqa: F811
+def test_runs_are_bounded_and_share_out_what_is_pending(shop):
     configure("[models.a.policy]\nwatch = true\n[models.b.policy]\nwatch = true")
     a1, a2, a3, b1 = (shop.source(name) for name in "aaab")
     runs = {"first": "running"}
@@ -116,7 +115,7 @@ def test_runs_are_bounded_and_share_out_what_is_pending(shop):  # noqa: F811
     assert _plan(call_in("third", {"first": "failed", "second": "running"})) == [a1, b1]
 
 
-def test_an_approval_is_asked_for_once_unless_its_run_ends_without_settling_it(shop):  # noqa: F811
+def test_an_approval_is_asked_for_once_unless_its_run_ends_without_settling_it(shop):
     configure('[models."{{ é }}..x".policy.aliases.production]\nfollow = "champion"\napproval = true')
     shop.source("{{ é }}..x", alias="champion")
     coldchain.reconcile()
@@ -137,7 +136,7 @@ def test_only_the_tasks_that_sign_go_to_the_signing_queue():
     assert [task.task_id for task in tasks if task.queue == "vault"] == ["export.publish", "promote", "record_answer"]
 
 
-def test_the_other_tasks_need_only_public_keys(shop):  # noqa: F811
+def test_the_other_tasks_need_only_public_keys(shop):
     shop.promoted()
     configure('[models.m.policy.aliases.production]\nfollow = "champion"\napproval = true')
     shop.source(alias="champion")
