@@ -1,12 +1,25 @@
 """Running a Python file that the operator named in a recipe."""
 
 import runpy
+import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from coldchain.compiler.graph.errors import brief
 from coldchain_registry.errors import UsageError, suggestion
+
+
+@contextmanager
+def restoring_sys_path() -> Iterator[None]:
+    """Undo what user code or MLflow adds to `sys.path`. Use the model inside this, since a call may still import."""
+    original, sys.path = sys.path, list(sys.path)
+    try:
+        yield
+    finally:
+        sys.path = original
 
 
 def user_object(file: Path, name: str) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from coldchain.compiler.checks.compare.judge import judge, why_it_cannot_run
+from coldchain.compiler.checks.compare.judge import judge
 from coldchain.compiler.probe_file import Probe, read_probes
 from coldchain_registry.bundle import Contract, TensorSpec
 from coldchain_registry.errors import OutsideDomain
@@ -121,7 +121,7 @@ def test_a_variant_may_decline_what_is_made_up_and_no_sample():
     answered = ("synthetic", 0), ("synthetic", 1)
     check = judged(("synthetic", 200), *answered, ("edge", 300), ("edge", 50))
     assert (check.verdict, check.declined_probes) == ("pass", 3)
-    assert "x is too large" in why_it_cannot_run(judged(("sample", 200), *answered))
+    assert "x is too large" in judged(("sample", 200), *answered).error.reason
     assert judged(("synthetic", 50), *answered).verdict == "fail"
     nothing_left = judged(("synthetic", 200), ("edge", 0), ("edge", 1))
     assert nothing_left.verdict == "inconclusive" and "declines" in nothing_left.outputs["y"].reason

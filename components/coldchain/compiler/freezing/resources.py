@@ -10,8 +10,7 @@ import tensorflow as tf
 from coldchain.compiler.graph.calls import CASE_OPS, IF_OPS, WHILE_OPS
 from coldchain.compiler.graph.flow import RELAY_OPS, Flow, Place
 from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.graph.node import Node, Tensor
-from coldchain.compiler.graph.tf_private import op_def
+from coldchain.compiler.graph.node import Node, Tensor, op_def
 from coldchain.compiler.sources.base import Source
 from coldchain.compiler.sources.in_session import TABLE_OPS
 

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from coldchain.compiler.graph.graphdef import is_stateful
 from coldchain.compiler.graph.model import Body, Graph
-from coldchain.compiler.graph.node import Node, Tensor
-from coldchain.compiler.graph.tf_private import execute_op, op_def
+from coldchain.compiler.graph.node import Node, Tensor, op_def
+from coldchain.compiler.graph.tf_private import execute_op
 from coldchain.runtimes.arrays import Array, as_array
 
 

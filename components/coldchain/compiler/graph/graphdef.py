@@ -9,8 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.graph.model import Body, Graph
-from coldchain.compiler.graph.node import Node, Tensor, decode_shape, function_attr
-from coldchain.compiler.graph.tf_private import op_def
+from coldchain.compiler.graph.node import Node, Tensor, decode_shape, function_attr, op_def
 from coldchain.runtimes.arrays import Array
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import Refused

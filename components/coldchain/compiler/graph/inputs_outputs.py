@@ -8,9 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.graph.model import Body, Graph
-from coldchain.compiler.graph.node import Tensor
+from coldchain.compiler.graph.node import Tensor, op_def
 from coldchain.compiler.graph.shapes import Shapes
-from coldchain.compiler.graph.tf_private import op_def
 from coldchain.runtimes.arrays import Array, as_array
 from coldchain_registry.bundle import Contract, TensorSpec
 from coldchain_registry.errors import UsageError, suggestion

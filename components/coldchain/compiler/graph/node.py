@@ -1,12 +1,12 @@
 """One op in a graph. Constants hold NumPy arrays, so rewriting a graph never copies its weights."""
 
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from coldchain.compiler.graph.tf_private import op_def
 from coldchain.runtimes.arrays import Array
 
 Shape = tuple[int | None, ...] | None
@@ -97,6 +97,15 @@ class Node:
                 self.attrs[key] = function_attr(names.get(value.func.name, value.func.name))
             elif value.list.func:
                 self.set(**{key: [function_attr(names.get(item.name, item.name)) for item in value.list.func]})
+
+
+@cache
+def op_def(op: str) -> Any:
+    """The registered definition of an op, or None if this TensorFlow does not know it."""
+    try:
+        return tf.Graph().op_def_for_type(op)
+    except (RuntimeError, tf.errors.NotFoundError):
+        return None
 
 
 def function_attr(name: str) -> Any:

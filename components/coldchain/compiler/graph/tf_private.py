@@ -1,23 +1,18 @@
-"""The only file that imports `tensorflow.python.*`, so that a TensorFlow upgrade breaks one place."""
+"""TensorFlow's private names that have no public route, in one file so that an upgrade breaks one place."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 from tensorflow.python.eager import context, execute
-from tensorflow.python.framework import op_def_registry
 from tensorflow.python.util import _pywrap_util_port
 
-
-@cache
-def op_def(op: str) -> Any:
-    """The registered definition of an op, or None if this TensorFlow does not know it."""
-    return op_def_registry.get(op)
+AssetFileDef, SavedModel = meta_graph_pb2.AssetFileDef, saved_model_pb2.SavedModel
 
 
 def onednn_is_on() -> bool:
-    """TensorFlow decides this once for a process, by the processor and `TF_ENABLE_ONEDNN_OPTS`."""
+    """Whether oneDNN is on. TensorFlow decides once for a process, by the processor and `TF_ENABLE_ONEDNN_OPTS`."""
     return bool(_pywrap_util_port.IsMklEnabled())
 
 

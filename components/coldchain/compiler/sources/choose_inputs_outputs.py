@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from coldchain.compiler.graph.inputs_outputs import find_tensor, pinned_value
 from coldchain.compiler.graph.model import Body
-from coldchain.compiler.graph.node import Node, Shape, Tensor
-from coldchain.compiler.graph.tf_private import op_def
+from coldchain.compiler.graph.node import Node, Shape, Tensor, op_def
 from coldchain.compiler.sources.guess_inputs_outputs import is_training_graph, likely_outputs
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import Array

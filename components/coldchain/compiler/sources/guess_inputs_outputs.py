@@ -1,8 +1,7 @@
 """Guessing the ends of a graph that does not declare them."""
 
 from coldchain.compiler.graph.model import Body
-from coldchain.compiler.graph.node import Node, Tensor
-from coldchain.compiler.graph.tf_private import op_def
+from coldchain.compiler.graph.node import Node, Tensor, op_def
 
 DATA_FEEDS = ("IteratorGetNext", "QueueDequeue")
 _FEEDS = ("Placeholder", *DATA_FEEDS)

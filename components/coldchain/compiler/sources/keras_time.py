@@ -3,6 +3,8 @@
 Keras traces a copy of the inner layer for each step. Where the number of steps is not fixed, its trace even takes the
 batch size for that number, and so computes something else than the layer does when it is called. Calls outside a trace
 are left as they are, so the check still compares with Keras's own result.
+
+This is the only file that uses private names of Keras, which has no public way to list the layers inside a layer.
 """
 
 from collections.abc import Callable

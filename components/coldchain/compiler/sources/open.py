@@ -51,7 +51,7 @@ def open_source(
     if (recipe.signature or recipe.tags) and kind is not saved_model:
         raise UsageError(f"--signature and --tag are for SavedModels and Hub modules, and {path.name} is neither.")
     if logged and recipe.trust_source and logged.code.is_dir():
-        sys.path.append(str(logged.code))
+        sys.path.append(str(logged.code))  # the caller restores it
     if recipe.custom_objects and kind is not keras_file:  # it may register ops
         user_object(recipe.custom_objects, "CUSTOM_OBJECTS")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from coldchain.compiler.graph.errors import brief
+from coldchain.compiler.graph.errors import brief, raise_if_out_of_resources
 from coldchain.compiler.sources.mlflow_model import MlflowModel
 from coldchain.compiler.sources.pyfunc_inputs import Form, forms_for
 from coldchain.compiler.sources.pyfunc_outputs import Mismatch, named_outputs
@@ -26,8 +26,6 @@ def loaded_wrapper(wrapper: MlflowModel) -> Iterator[Any]:
         try:
             with redirect_stdout(io.StringIO()):
                 model = mlflow.pyfunc.load_model(str(wrapper.folder), suppress_warnings=True)
-        except MemoryError:
-            raise
         except (Exception, SystemExit) as error:  # the wrapper's own code runs here, and may raise anything
             raise Refused(
                 f"its wrapper ({wrapper.kind}) does not load: {type(error).__name__}: {brief(error)}\n"
@@ -39,19 +37,22 @@ def loaded_wrapper(wrapper: MlflowModel) -> Iterator[Any]:
 
 @contextmanager
 def _own_modules(code: Path) -> Iterator[None]:
-    """Python imports a name once, so another model's module of the same name would stand in for this one's."""
+    """Hide imported modules that are named like those in `code`, and unload those from `code` afterwards.
+
+    Python imports a name once, so another model's module of the same name would stand in for this one's.
+    """
     names = {path.stem for path in code.glob("*") if path.suffix == ".py" or any(path.glob("*.py"))}
 
     def taken_out() -> dict[str, Any]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in names}
 
-    before = taken_out(), list(sys.path), sys.dont_write_bytecode
+    before = taken_out(), sys.dont_write_bytecode
     sys.dont_write_bytecode = True  # that would change the source's files
     try:
         yield
     finally:
         taken_out()
-        modules, sys.path, sys.dont_write_bytecode = before
+        modules, sys.dont_write_bytecode = before
         sys.modules.update(modules)
 
 
@@ -80,9 +81,8 @@ class Predict:
         for form in [self.form] if self.form else self.forms:
             try:
                 result = self._ask(form, feed)
-            except MemoryError:
-                raise
             except Exception as error:  # the wrapper's own code runs here, and may raise anything
+                raise_if_out_of_resources(error)
                 errors.append(error)
                 continue
             self.form = form

@@ -9,8 +9,7 @@ from coldchain.compiler.graph.calls import inline_calls
 from coldchain.compiler.graph.flow import Flow, Place
 from coldchain.compiler.graph.graphdef import require_within_limit
 from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.graph.node import Node
-from coldchain.compiler.graph.tf_private import op_def
+from coldchain.compiler.graph.node import Node, op_def
 from coldchain.compiler.sources.choose_inputs_outputs import unknown_ops
 from coldchain.compiler.sources.guess_inputs_outputs import DATA_FEEDS
 from coldchain.runtimes.arrays import Array, as_array

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf import meta_graph_pb2, saved_model_pb2
 
 from coldchain.compiler.graph.node import Tensor, decode_shape
+from coldchain.compiler.graph.tf_private import AssetFileDef, SavedModel
 from coldchain.compiler.sources import saved_model_v2
 from coldchain.compiler.sources.base import Outline, Request, Source
 from coldchain.compiler.sources.choose_inputs_outputs import choose_signature
@@ -62,7 +62,7 @@ def _read(request: Request) -> tuple[Path, Any]:
     file = next((home / name for name in _GRAPH_FILES if (home / name).is_file()), None)
     if file is None:
         raise Refused("its saved_model.pb is missing.")
-    return home, _choose_meta_graph(read_proto(file, saved_model_pb2.SavedModel), request.recipe.tags)
+    return home, _choose_meta_graph(read_proto(file, SavedModel), request.recipe.tags)
 
 
 def _format_name(home: Path, meta_graph: Any) -> str:
@@ -119,7 +119,7 @@ def _spec(tensor: str, dtype: Any, shape: Any) -> TensorSpec:
 
 def _assets(meta_graph: Any) -> list[Any]:
     packed = meta_graph.collection_def["saved_model_assets"].any_list.value
-    return [*meta_graph.asset_file_def, *(meta_graph_pb2.AssetFileDef.FromString(item.value) for item in packed)]
+    return [*meta_graph.asset_file_def, *(AssetFileDef.FromString(item.value) for item in packed)]
 
 
 def _init_ops(meta_graph: Any) -> list[str]:

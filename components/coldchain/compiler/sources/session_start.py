@@ -11,9 +11,8 @@ import tensorflow as tf
 
 from coldchain.compiler.graph.graphdef import to_graph_def
 from coldchain.compiler.graph.model import Body, Graph
-from coldchain.compiler.graph.node import Node, Tensor
+from coldchain.compiler.graph.node import Node, Tensor, op_def
 from coldchain.compiler.graph.session import session_config
-from coldchain.compiler.graph.tf_private import op_def
 from coldchain.compiler.sources.protos import load_failure
 from coldchain.compiler.sources.safety import VARIABLE_OPS, scan_set_up
 from coldchain.runtimes.arrays import Array, as_array

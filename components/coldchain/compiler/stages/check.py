@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from coldchain.compiler.checks.compare.files import judge_in_bundle
-from coldchain.compiler.checks.compare.judge import why_it_cannot_run, worst
+from coldchain.compiler.checks.compare.judge import worst
 from coldchain.compiler.checks.compare.own_outputs import keep_own_outputs
 from coldchain.compiler.checks.compare.variants import faults, require_pass, variant_digests
 from coldchain.compiler.checks.diagnose.failures import explained
@@ -62,11 +62,12 @@ def _passed(work: Work, name: str, variant: Variant, earlier: VariantCheck | Non
     if result is None or result.files != variant_digests(work.bundle, name):
         log.info("Checking %s", name)
         result = judge_in_bundle(work.bundle, name, work.reference, work.job().recipe.accuracy_budget, machine)
-    if name != "graphdef" and (reason := why_it_cannot_run(result)):
-        raise Refused(
-            f"Cannot convert {work.job().source.uri} to {name}: a file was written, but {reason.rstrip('.')}.\n"
-            "  Cut that part off with --input or --output, or leave this target out: graphdef runs the whole model."
-        )
+        if name != "graphdef" and result.error:
+            raise Refused(
+                f"Cannot convert {work.job().source.uri} to {name}: a file was written, but "
+                f"{result.error.reason.rstrip('.')}.\n"
+                "  Cut that part off with --input or --output, or leave this target out: graphdef runs the whole model."
+            )
     if variant.precision == "float32":
         require_pass(name, explained(result, name, work, machine))
     elif result.verdict != "approximate":

@@ -8,14 +8,13 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from coldchain.compiler.checks.compare.files import judge_in_bundle, judge_lone, judge_paired
-from coldchain.compiler.checks.compare.judge import DOES_NOT_LOAD, failed, worst
+from coldchain.compiler.checks.compare.judge import DOES_NOT_LOAD, crashed, failed, worst
 from coldchain.compiler.checks.compare.onednn import check_graphdef
 from coldchain.compiler.checks.diagnose.divergence import first_divergence
 from coldchain.compiler.checks.diagnose.failures import failing_probe, how_to_reproduce
 from coldchain.compiler.checks.diagnose.faulty_pass import RUNTIME_REWRITES, judge_graph
 from coldchain.compiler.checks.probes.samples.fitting import listed
 from coldchain.compiler.graph.calls import inline_calls
-from coldchain.compiler.graph.errors import brief
 from coldchain.compiler.graph.graphdef import from_graph_def
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
@@ -106,7 +105,7 @@ def _in_bundle(bundle: Path, name: str, variant: Variant, contract: Contract, wo
         graph = from_graph_def(tf.compat.v1.GraphDef.FromString((bundle / variant.file).read_bytes()), theirs)
         inline_calls(graph)
     except (OSError, DecodeError, KeyError, ValueError) as error:
-        return failed(contract, f"{DOES_NOT_LOAD}: {brief(error)}"), None
+        return crashed(contract, DOES_NOT_LOAD, error), None
     scan_call(graph, bundle, recipe.trust_source)
     return check_graphdef(bundle, variant, work.reference, machine), graph
 

@@ -9,13 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from coldchain.compiler.checks.compare.judge import worst
+from coldchain.compiler.checks.compare.judge import Judgement, worst
 from coldchain.compiler.checks.compare.onednn import check_graphdef
 from coldchain.compiler.checks.compare.variants import faults
 from coldchain.compiler.checks.diagnose.failures import failing_probe, how_to_reproduce
 from coldchain.compiler.checks.diagnose.faulty_pass import RUNTIME_REWRITES, BrokenPass, judge_graph, run_watched
 from coldchain.compiler.freezing.state import STATE_FILE
-from coldchain.compiler.graph.errors import NEEDS_ONEDNN
 from coldchain.compiler.graph.fences import fence_every_op
 from coldchain.compiler.graph.graphdef import read_frozen
 from coldchain.compiler.graph.handover import write_handover
@@ -125,7 +124,7 @@ def _release(graph: Graph) -> None:
     graph.main, graph.functions = Body(), {}
 
 
-def _blame(check: VariantCheck, passes: Sequence[Pass], reference: Path, work: Work, machine: Machine) -> NoReturn:
+def _blame(check: Judgement, passes: Sequence[Pass], reference: Path, work: Work, machine: Machine) -> NoReturn:
     """Freeze again and go step by step. Raises `BrokenPass` if leaving a pass out may help, or else `CheckFailed`."""
     log.info("Looking for the step that changed the numbers")
     plain = plain_graphs(work.job())
@@ -139,7 +138,7 @@ def _blame(check: VariantCheck, passes: Sequence[Pass], reference: Path, work: W
     if judge_graph(graph, lambda: probes).verdict != "fail":
         run_watched(graph, passes, probes)
         stage = "Every step agrees with the source in memory, so writing the file introduced the fault."
-    elif any(NEEDS_ONEDNN in line for line in faults(check)):
+    elif check.error and check.error.needs_onednn:
         raise Refused("\n  ".join(["The frozen graph cannot run on this machine.", *faults(check)]))
     elif graph is plain.graph and plain.before_graft:
         stage = (

@@ -14,6 +14,8 @@ from coldchain.compiler.sources.guess_inputs_outputs import likely_inputs, likel
 from coldchain.compiler.sources.locate import locate
 from coldchain.compiler.sources.open import open_source, outline_source
 from coldchain.compiler.sources.safety import VARIABLE_OPS
+from coldchain.compiler.stages.source import refusing
+from coldchain.compiler.user_code import restoring_sys_path
 from coldchain.config.job import Work
 from coldchain.config.recipe import Recipe
 from coldchain_registry.errors import Refused
@@ -22,12 +24,10 @@ from coldchain_registry.errors import Refused
 def inspect(work: Work) -> dict[str, Any]:
     """The fields of `Inspection`. The model is loaded but never called."""
     job = work.job()
-    try:
+    with refusing(job, "inspect"):
         located = locate(job.source_path, job.recipe.unwrap)
         network = located.networks[0]
         outline = outline_source(located, network, job.recipe, work.folder)
-    except Refused as error:
-        raise Refused(f"Cannot inspect {job.source.uri}: {error}") from error
     whole = from_graph_def(outline.graph_def) if outline.graph_def else None
     is_bare = outline.format in ("GraphDef", "TF1 checkpoint", "TF1 SavedModel") and not outline.signatures
     recipes = [job.recipe]
@@ -60,6 +60,7 @@ def inspect(work: Work) -> dict[str, Any]:
     )
 
 
+@restoring_sys_path()
 def _try(recipes: list[Recipe], open_with: Callable[[Recipe], Source]) -> tuple[Source | None, Graph | None, list[str]]:
     """Open with the first recipe that works and freeze, collecting each refusal on the way."""
     refusals: list[str] = []

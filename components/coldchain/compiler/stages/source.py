@@ -13,6 +13,7 @@ from coldchain.compiler.sources.locate import Located
 from coldchain.compiler.sources.open import open_source
 from coldchain.compiler.sources.pyfunc import loaded_wrapper
 from coldchain.compiler.sources.pyfunc_outputs import Mismatch
+from coldchain.compiler.user_code import restoring_sys_path
 from coldchain.config.job import Job
 from coldchain_registry.errors import CheckFailed, Refused
 
@@ -30,9 +31,9 @@ def refusing(job: Job, verb: str) -> Iterator[None]:
 
 @contextmanager
 def opened(job: Job, located: Located, network: Path) -> Iterator[tuple[Source, Any]]:
-    """The network, and the loaded wrapper if that is the reference. It goes first, as it may register layers."""
+    """Yield the network, and the wrapper if that is the reference. The wrapper loads first: it may register layers."""
     located.require_trust(job.recipe)
     wrapper = loaded_wrapper(located.wrapper) if located.wrapper and located.needs_predict else nullcontext()
-    with wrapper as pyfunc, tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
+    with restoring_sys_path(), wrapper as pyfunc, tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
         specs = partial(sample_specs, job.recipe.samples)
         yield open_source(located, network, job.recipe, Path(scratch), specs), pyfunc

@@ -5,15 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from coldchain.compiler.checks.compare.judge import DOES_NOT_RUN
+from coldchain.compiler.checks.compare.judge import DOES_NOT_RUN, Judgement, crashed
 from coldchain.compiler.checks.compare.variants import variant_digests
-from coldchain.compiler.graph.errors import brief
 from coldchain.compiler.probe_file import Probe, feed_digest, read_probes, write_probes
 from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine
 from coldchain.runtimes.arrays import Array, Arrays, is_float
 from coldchain.runtimes.variants import load_variant
-from coldchain_registry.bundle import Contract, OutputCheck, Variant, VariantCheck
+from coldchain_registry.bundle import Contract, OutputCheck, Variant
 from coldchain_registry.errors import ColdchainError, Refused
 
 FEWEST_SAMPLES = 8
@@ -35,7 +34,7 @@ def write_calibration(reference: Path, contract: Contract, file: Path) -> None:
 
 def check_accuracy(
     bundle: Path, name: str, variant: Variant, reference: Path, machine: Machine, budget: float
-) -> VariantCheck:
+) -> Judgement:
     """The verdict is "approximate" within `budget`, and "fail" beyond it. Raises `Refused` for too few samples."""
     contract, files = Contract.read(bundle), variant_digests(bundle, name)
     seen = _calibration_half(reference, contract)
@@ -53,11 +52,10 @@ def check_accuracy(
     except ColdchainError:
         raise
     except Exception as error:  # each runtime has exceptions of its own
-        outputs = dict.fromkeys(pairs, OutputCheck(verdict="fail", reason=f"{DOES_NOT_RUN}: {brief(error)}"))
-    else:
-        outputs = {output: judge_accuracy(found, budget) for output, found in pairs.items()}
+        return crashed(contract, DOES_NOT_RUN, error).model_copy(update={"files": files})
+    outputs = {output: judge_accuracy(found, budget) for output, found in pairs.items()}
     failed = any(check.verdict == "fail" for check in outputs.values())
-    return VariantCheck(verdict="fail" if failed else "approximate", outputs=outputs, files=files)
+    return Judgement(verdict="fail" if failed else "approximate", outputs=outputs, files=files)
 
 
 def judge_accuracy(pairs: list[tuple[Array, Array]], budget: float) -> OutputCheck:

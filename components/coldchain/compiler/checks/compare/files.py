@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from coldchain.compiler.checks.compare.accuracy import check_accuracy
-from coldchain.compiler.checks.compare.judge import DOES_NOT_LOAD, failed, judge
+from coldchain.compiler.checks.compare.judge import DOES_NOT_LOAD, Judgement, crashed, failed, judge
 from coldchain.compiler.checks.compare.pairing import by_name, pair_inputs, pair_outputs
 from coldchain.compiler.checks.compare.variants import check_variant
-from coldchain.compiler.graph.errors import brief
 from coldchain.compiler.probe_file import read_probes
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
@@ -54,15 +53,15 @@ def judge_lone(
             ends = TARGETS[target].find_writer().contract_of(Path(file))
             run = stack.enter_context(TARGETS[target].find_runtime()(Path(file), ends.model_dump(), {}))
         except Exception as error:  # each runtime has exceptions of its own
-            return failed(Contract(**ours), f"{DOES_NOT_LOAD}: {brief(error)}").model_dump(), {}, {}
+            return crashed(Contract(**ours), DOES_NOT_LOAD, error).model_dump(), {}, {}
         check, inputs, outputs = judge_paired(run, ends, Contract(**ours), Path(reference), told)
     return check.model_dump(), inputs, outputs
 
 
-def judge_in_bundle(bundle: Path, name: str, reference: Path, budget: float, machine: Machine) -> VariantCheck:
+def judge_in_bundle(bundle: Path, name: str, reference: Path, budget: float, machine: Machine) -> Judgement:
     """Check a variant of a bundle in the worker. `budget` is for one of a lower precision."""
     arguments = (str(bundle.absolute()), name, str(reference.absolute()), budget, machine.model_dump(mode="json"))
-    return VariantCheck(**in_worker(_judge_variant, *arguments, what=f"The {name} variant's runtime", machine=machine))
+    return Judgement(**in_worker(_judge_variant, *arguments, what=f"The {name} variant's runtime", machine=machine))
 
 
 def _judge_variant(bundle: str, name: str, reference: str, budget: float, settings: dict[str, Any]) -> dict[str, Any]:

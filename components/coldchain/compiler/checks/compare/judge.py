@@ -11,49 +11,65 @@ from coldchain.compiler.checks.compare.selections import of_one_length, slack_ke
 from coldchain.compiler.checks.compare.tally import Tally
 from coldchain.compiler.checks.detections import DETECTION, SPARE, SWAMPED
 from coldchain.compiler.checks.differences import FLOAT32_TOLERANCE, describe
-from coldchain.compiler.graph.errors import brief
+from coldchain.compiler.graph.errors import brief, needs_onednn, raise_if_out_of_resources
 from coldchain.compiler.probe_file import MADE_UP, REAL, Probe
 from coldchain.runtimes.arrays import Arrays, Runner
-from coldchain_registry.bundle import Contract, OutputCheck, VariantCheck, Verdict
+from coldchain_registry.bundle import Contract, OutputCheck, Record, VariantCheck, Verdict
 from coldchain_registry.errors import ColdchainError, OutsideDomain
 
 DOES_NOT_LOAD, DOES_NOT_RUN = "it does not load", "it does not run"
+
+
+class RunError(Record):
+    """A runtime raised an error instead of giving numbers."""
+
+    reason: str
+    needs_onednn: bool = False
+
+
+class Judgement(VariantCheck):
+    """A check with its cause, which decides between a refusal and a failure. checks.json leaves the cause out."""
+
+    error: RunError | None = None
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=("pass", "approximate", "inconclusive", "fail").index, default="pass")
 
 
-def failed(contract: Contract, reason: str) -> VariantCheck:
-    return VariantCheck(
-        verdict="fail", outputs=dict.fromkeys(contract.outputs, OutputCheck(verdict="fail", reason=reason))
-    )
+def failed(contract: Contract, reason: str, error: RunError | None = None) -> Judgement:
+    outputs = dict.fromkeys(contract.outputs, OutputCheck(verdict="fail", reason=reason))
+    return Judgement(verdict="fail", outputs=outputs, error=error)
 
 
-def why_it_cannot_run(check: VariantCheck) -> str | None:
-    """The reason, if the runtime raised an error instead of giving numbers."""
-    reasons = (item.reason for item in check.outputs.values())
-    return next((reason for reason in reasons if reason.startswith((DOES_NOT_LOAD, DOES_NOT_RUN))), None)
+def run_error(what: str, error: Exception) -> RunError:
+    return RunError(reason=f"{what}: {brief(error)}", needs_onednn=needs_onednn(error))
+
+
+def crashed(contract: Contract, what: str, error: Exception) -> Judgement:
+    """The judgement of a variant whose runtime raised `error`."""
+    cause = run_error(what, error)
+    return failed(contract, cause.reason, cause)
 
 
 def load_and_judge(
     load: Callable[[], AbstractContextManager[Runner]], probes: Iterable[Probe | None], contract: Contract
-) -> VariantCheck:
+) -> Judgement:
     with ExitStack() as stack:
         try:
             run = stack.enter_context(load())
         except (ColdchainError, MemoryError):
             raise
         except Exception as error:  # each runtime has exceptions of its own
-            return failed(contract, f"{DOES_NOT_LOAD}: {brief(error)}")
+            return crashed(contract, DOES_NOT_LOAD, error)
         return judge(run, probes, contract)
 
 
-def judge(run: Runner, probes: Iterable[Probe | None], contract: Contract) -> VariantCheck:
-    """None stands for a probe that is passed over, so that the others keep their numbers."""
+def judge(run: Runner, probes: Iterable[Probe | None], contract: Contract) -> Judgement:
+    """Run each probe and compare the outputs. None stands for a skipped probe, so the others keep their numbers."""
     tallies = {name: Tally(name, spec) for name, spec in contract.outputs.items()}
     carried: Arrays = {}
-    declined, selected = 0, set[str]()
+    declined, selected, stopped = 0, set[str](), None
     for number, probe in enumerate(probes):
         if probe is None:
             continue
@@ -64,18 +80,19 @@ def judge(run: Runner, probes: Iterable[Probe | None], contract: Contract) -> Va
             if probe.origin in MADE_UP:
                 declined += 1
                 continue
-            for tally in tallies.values():
-                tally.fail(number, probe, f"{DOES_NOT_RUN} exactly on the {probe.origin}: {error}")
+            stopped = _stop(
+                tallies, number, probe, RunError(reason=f"{DOES_NOT_RUN} exactly on the {probe.origin}: {error}")
+            )
             break
         except (ColdchainError, MemoryError):
             raise
         except Exception as error:  # each runtime has exceptions of its own
+            raise_if_out_of_resources(error)
             if probe.origin == "edge":  # an error is no wrong answer, and the model is of use without that input
                 declined += 1
                 continue
             given = ", ".join(describe(value) for value in list(probe.inputs.values())[:4]) or "no input"
-            for tally in tallies.values():
-                tally.fail(number, probe, f"{DOES_NOT_RUN} on {given}: {brief(error)}")
+            stopped = _stop(tallies, number, probe, run_error(f"{DOES_NOT_RUN} on {given}", error))
             break
         if probe.origin == "step":  # from here on the variant lives on its own state, as it will in use
             carried = {name: results[output] for name, output in contract.state.items()}
@@ -88,7 +105,15 @@ def judge(run: Runner, probes: Iterable[Probe | None], contract: Contract) -> Va
     outputs = {name: tally.result(declined=bool(declined)) for name, tally in tallies.items()}
     outputs |= _one_class_is_enough(outputs, tallies, selected.union(DETECTION * (tallies.keys() >= set(DETECTION))))
     verdict = worst(check.verdict for check in outputs.values())
-    return VariantCheck(verdict=verdict, outputs=outputs, declined_probes=declined)
+    return Judgement(verdict=verdict, outputs=outputs, declined_probes=declined, error=stopped)
+
+
+def _stop(tallies: dict[str, Tally], number: int, probe: Probe, error: RunError) -> RunError | None:
+    """Fail every output. Returns `error` as the cause, unless each output has already been found wrong."""
+    is_cause = not all(tally.fault for tally in tallies.values())
+    for tally in tallies.values():
+        tally.fail(number, probe, error.reason)
+    return error if is_cause else None
 
 
 def _comparable_as_sets(probe: Probe, results: Arrays) -> bool:
@@ -108,9 +133,9 @@ def _in_one_order(number: int, probe: Probe, results: Arrays, tallies: dict[str,
     tolerances = {name: probe.tolerances.get(name, FLOAT32_TOLERANCE) for name in DETECTION}
     allowed = detections.allowances(probe.outputs, probe.scales, tolerances)
     partners = detections.pair_up(expected, found, allowed)
-    lone = detections.unpaired(expected, found, partners)
-    missing, extra = (detections.not_among(rows, probe.ties.get(SPARE, expected[:0]), allowed) for rows in lone)
-    tallies["boxes"].ties += sum(map(len, lone)) - len(missing) - len(extra)
+    unpaired = detections.unpaired(expected, found, partners)
+    missing, extra = (detections.not_among(rows, probe.ties.get(SPARE, expected[:0]), allowed) for rows in unpaired)
+    tallies["boxes"].ties += sum(map(len, unpaired)) - len(missing) - len(extra)
     differs = len(missing) or len(extra)
     if differs and SWAMPED in probe.ties:  # it neither fails nor counts as proof
         partners[:] = -1

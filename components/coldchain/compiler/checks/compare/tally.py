@@ -24,7 +24,7 @@ class Tally:
     ties: int = 0
     tied: bool = False
     doubt: str = ""
-    _fault: str = ""
+    fault: str = ""
     _failed: tuple[int, int] | None = None
     """The size and the number of the smallest probe that failed."""
     _error: float | None = None
@@ -37,7 +37,7 @@ class Tally:
     _answered: bool = False
 
     def fail(self, number: int, probe: Probe, fault: str = "") -> None:
-        self._fault = self._fault or fault
+        self.fault = self.fault or fault
         self._failed = min(self._failed or (probe.size, number), (probe.size, number))
 
     def add(self, number: int, probe: Probe, expected: Array, found: Array) -> None:
@@ -62,7 +62,7 @@ class Tally:
         """`declined` says that the variant did not answer every probe."""
         verdict: Verdict = "fail"
         if self._failed:
-            reason = self._fault or (
+            reason = self.fault or (
                 f"it is off by {self._scaled:.2g} of its scale (at most {self._error:.3g}), "
                 f"and {self.tolerance:g} is allowed"
             )

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from coldchain.compiler.checks.compare.judge import load_and_judge
+from coldchain.compiler.checks.compare.judge import Judgement, load_and_judge
 from coldchain.compiler.probe_file import read_probes
 from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine
@@ -18,7 +18,7 @@ def variant_digests(bundle: Path, name: str) -> FileDigests:
     return {f"{name}/{file}": digest for file, digest in folder_digests(bundle / name).items()}
 
 
-def check_variant(bundle: Path, name: str, variant: Variant, reference: Path, machine: Machine) -> VariantCheck:
+def check_variant(bundle: Path, name: str, variant: Variant, reference: Path, machine: Machine) -> Judgement:
     """Load the written files in the variant's own runtime, and compare with those probes whose shapes it takes."""
     contract, files = Contract.read(bundle), variant_digests(bundle, name)
     probes = (probe if fits(probe, variant.input_shapes) else None for probe in read_probes(reference, contract))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import wraps
 
-from coldchain.compiler.checks.compare.judge import load_and_judge
+from coldchain.compiler.checks.compare.judge import Judgement, load_and_judge
 from coldchain.compiler.checks.compare.variants import faults
 from coldchain.compiler.checks.diagnose.divergence import first_divergence
 from coldchain.compiler.graph.errors import brief
@@ -15,7 +15,7 @@ from coldchain.compiler.graph.session import graph_def_runner, without_remapping
 from coldchain.compiler.passes.optimize import Pass, run_passes
 from coldchain.compiler.passes.remapper import fence_misfires
 from coldchain.compiler.probe_file import Probe
-from coldchain_registry.bundle import PassRecord, VariantCheck
+from coldchain_registry.bundle import PassRecord
 from coldchain_registry.errors import ColdchainError
 
 RUNTIME_REWRITES = "The graph is right as it is written, but TensorFlow's runtime rewrites it into one that differs."
@@ -27,10 +27,10 @@ class BrokenPass(Exception):
     details: list[str]
 
 
-def judge_graph(graph: Graph, probes: Callable[[], Iterable[Probe]]) -> VariantCheck:
+def judge_graph(graph: Graph, probes: Callable[[], Iterable[Probe]]) -> Judgement:
     """Judge the graph itself: what TensorFlow's optimizer makes of it is not held against it."""
 
-    def judged(fence: Callable[[Graph], object]) -> VariantCheck:
+    def judged(fence: Callable[[Graph], object]) -> Judgement:
         fence(fenced := graph.copy())
         return load_and_judge(lambda: graph_def_runner(to_graph_def(fenced), graph.contract), probes(), graph.contract)
 

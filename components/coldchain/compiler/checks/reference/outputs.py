@@ -17,7 +17,7 @@ from coldchain.compiler.checks.probes.synthetic import Inventor
 from coldchain.compiler.checks.reference.recording import record
 from coldchain.compiler.checks.sessions import loop_guard
 from coldchain.compiler.freezing.freeze import Frozen
-from coldchain.compiler.graph.errors import NEEDS_ONEDNN, brief
+from coldchain.compiler.graph.errors import brief, needs_onednn, raise_if_out_of_resources
 from coldchain.compiler.probe_file import Origin, Probe, feed_digest, read_probes
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import Arrays, is_float
@@ -82,9 +82,8 @@ class _Asking:
         elif not first and (ours := [error for error in self.rejections if isinstance(error, ColdchainError)]):
             raise ours[0]  # a graft's own error
         elif not first:
-            cause = brief(self.rejections[0], 200)
-            way_out = "" if NEEDS_ONEDNN in cause else "\n  Pass real ones with --samples."
-            raise Refused(f"it rejects every made-up input: {cause}{way_out}")
+            way_out = "" if needs_onednn(self.rejections[0]) else "\n  Pass real ones with --samples."
+            raise Refused(f"it rejects every made-up input: {brief(self.rejections[0], 200)}{way_out}")
         yield from self._at_edges()
 
     def _ask(self, origin: Origin, feed: Arrays) -> Probe:
@@ -140,6 +139,7 @@ class _Asking:
                 self.guard(self.frozen.initial_state | feed)
                 probe = self._ask("synthetic", feed)
             except Exception as error:  # likewise
+                raise_if_out_of_resources(error)
                 self.rejections.append(error.with_traceback(None))
                 continue
             if not _undefined(probe.outputs):

@@ -7,8 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.graph.node import Tensor
-from coldchain.compiler.graph.tf_private import op_def
+from coldchain.compiler.graph.node import Tensor, op_def
 from coldchain_registry.errors import Refused
 
 

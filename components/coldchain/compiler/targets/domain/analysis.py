@@ -6,8 +6,7 @@ from functools import reduce
 from typing import TypeVar
 
 from coldchain.compiler.graph.flow import Flow, Place
-from coldchain.compiler.graph.node import Node, Tensor
-from coldchain.compiler.graph.tf_private import op_def
+from coldchain.compiler.graph.node import Node, Tensor, op_def
 
 Fact = TypeVar("Fact")
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf import saved_model_pb2
 
+from coldchain.compiler.graph.tf_private import SavedModel
 from coldchain.compiler.probe_file import read_probes
 from coldchain.compiler.targets.failure import Failure, failure
 from coldchain_registry.bundle import Contract
@@ -52,7 +52,7 @@ def convert_graph(
 
 def _wrap_as_saved_model(graph_file: Path, contract: Contract) -> None:
     """Only a SavedModel gives the converter a signature, whose keys are the names that users see."""
-    saved = saved_model_pb2.SavedModel(saved_model_schema_version=1)
+    saved = SavedModel(saved_model_schema_version=1)
     meta_graph = saved.meta_graphs.add()
     meta_graph.meta_info_def.tags.append("serve")
     meta_graph.graph_def.ParseFromString(graph_file.read_bytes())

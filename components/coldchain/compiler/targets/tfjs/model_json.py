@@ -10,8 +10,7 @@ import tensorflow as tf
 from google.protobuf.json_format import MessageToDict
 
 from coldchain.compiler.graph.model import Body, Graph
-from coldchain.compiler.graph.node import Node, Tensor
-from coldchain.compiler.graph.tf_private import op_def
+from coldchain.compiler.graph.node import Node, Tensor, op_def
 from coldchain.compiler.targets.refusals import LacksOps
 from coldchain.runtimes.arrays import Array
 from coldchain.runtimes.tfjs.encoding import encode
