@@ -89,7 +89,9 @@ def limit_special_values(conditions: Conditions) -> None:
         held = [facts[Place(scope, tensor)] for tensor in node.inputs]
         for port, tensor in enumerate(node.inputs):
             if (kinds := _forbidden(conditions, node, port)) & held[port]:
-                conditions.require(scope, node, [tensor], f"gets no {_words(kinds)}", partial(_holds_any, kinds))
+                source = flow.node(Place(scope, tensor))  # zeros need no test, and a padding may yet join its layer
+                tested = source.inputs[0] if source.op == "Pad" else tensor
+                conditions.require(scope, node, [tested], f"gets no {_words(kinds)}", partial(_holds_any, kinds))
         nan_ports = [
             port for port, kinds in enumerate(held) if Holds.NAN in kinds & ~_forbidden(conditions, node, port)
         ]
