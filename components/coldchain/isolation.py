@@ -3,6 +3,7 @@
 This contains crashes, hangs and memory. It is no sandbox: the child runs as the same user.
 """
 
+import gc
 import importlib
 import json
 import logging
@@ -159,6 +160,7 @@ def _death(what: str, status: int, limit: float | None, noise: str) -> errors.Co
 
 def _serve() -> None:
     """The child's side."""
+    gc.set_threshold(50_000)  # by default, looking for cycles takes a fifth of the time to import TensorFlow
     events = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints must not get among the events
     commands = os.fdopen(os.dup(0))

@@ -85,9 +85,10 @@ class Node:
 
     def functions(self) -> list[str]:
         """The names of the functions that this node calls."""
+        calling = [item for item in self.attrs.items() if item[1].WhichOneof("value") in ("func", "list")]
         return [
             function.name
-            for _, value in sorted(self.attrs.items())
+            for _, value in sorted(calling)
             for function in ([value.func] if value.HasField("func") else value.list.func)
         ]
 

@@ -1,5 +1,7 @@
 """Static shapes, as TensorFlow infers them from the shapes of a body's inputs."""
 
+from functools import lru_cache
+
 import tensorflow as tf
 
 from coldchain.compiler.graph.graphdef import to_graph_def
@@ -21,12 +23,19 @@ class Shapes:
         if self._imported is None:
             if not any(node.functions() for node in self._graph.main):
                 self._graph.functions = {}
-            with tf.Graph().as_default() as self._imported:
-                tf.import_graph_def(to_graph_def(self._graph, largest_constant=_LARGEST_CONSTANT), name="")
+            graph_def = to_graph_def(self._graph, largest_constant=_LARGEST_CONSTANT)
+            self._imported = _inferred(graph_def.SerializeToString(deterministic=True))
         if tensor.node not in self._graph.main.nodes:
             return None
         shape = self._imported.get_tensor_by_name(str(tensor)).shape
         return None if shape.rank is None else tuple(shape.as_list())
+
+
+@lru_cache(maxsize=8)  # one pass after another asks about a body that has not changed
+def _inferred(graph_def: bytes) -> tf.Graph:
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(graph_def), name="")
+    return graph
 
 
 def common_shape(first: Shape, second: Shape) -> Shape:

@@ -3,7 +3,7 @@
 import json
 import math
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import jinja2
@@ -16,6 +16,14 @@ _SMALLEST_EXPONENT = -9
 
 
 def write_report(bundle: Path) -> None:
+    page = _template().render(
+        manifest=Manifest.read(bundle), contract=Contract.read(bundle), checks=Checks.read(bundle)
+    )
+    (bundle / REPORT_FILE).write_text(page, encoding="utf-8")
+
+
+@cache
+def _template() -> jinja2.Template:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."),
         autoescape=True,
@@ -30,10 +38,7 @@ def write_report(bundle: Path) -> None:
         "moment": _moment,
         "as_json": partial(json.dumps, ensure_ascii=False),
     }
-    page = pages.get_template("report.html.j2").render(
-        manifest=Manifest.read(bundle), contract=Contract.read(bundle), checks=Checks.read(bundle)
-    )
-    (bundle / REPORT_FILE).write_text(page, encoding="utf-8")
+    return pages.get_template("report.html.j2")
 
 
 def _figure(value: float | None) -> str:
