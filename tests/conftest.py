@@ -1,11 +1,14 @@
 """Keeps every test on this machine, and gives each its own folder, MLflow and store."""
 
+import gc
 import logging
 import os
 import shutil
 import subprocess
 import threading
 import uuid
+from contextlib import chdir
+from contextvars import ContextVar
 
 import pytest
 
@@ -24,6 +27,36 @@ os.environ.update(
     # Only oneDNN runs channels-first ops and dilated transposes on a CPU. Some processors have it off by default.
     TF_ENABLE_ONEDNN_OPTS="1",
 )
+# TensorFlow and MLflow are a million objects, which by default are searched for cycles again and again.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def worker(tmp_path_factory):
+    """One child for all conversions, since each new one imports TensorFlow and the converters.
+
+    It starts now, so that it inherits no test's environment. A test that changes or kills it takes `own_worker`.
+    """
+    from coldchain.compiler.targets.worker import shared_worker
+
+    with shared_worker() as child:
+        with chdir(tmp_path_factory.mktemp("worker")):
+            child.call(os.getpid, what="The tests' worker", seconds=300)
+        yield
+
+
+@pytest.fixture
+def own_worker(monkeypatch):
+    """A child for this test alone. It starts with its first call, in the environment of that moment."""
+    from coldchain.compiler.targets import worker
+
+    monkeypatch.setattr(worker, "_shared", ContextVar("own worker", default=None))
+    with worker.shared_worker():
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +81,8 @@ def empty_database(tmp_path_factory):
     """MLflow takes seconds to create its tables, so tests copy them."""
     from coldchain_registry.mlflow.embedded import create_database
 
-    folder = tmp_path_factory.mktemp("empty-mlflow")
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "empty-mlflow"  # one for the whole run
     create_database(folder / "mlflow.db", folder / "artifacts")
     return folder / "mlflow.db"
 

@@ -20,7 +20,7 @@ TOY = Target("matrix.npy", "tests.config.toy", "tests.config.toy_runtime:open_to
 
 
 @pytest.fixture
-def toy(monkeypatch):
+def toy(monkeypatch, own_worker):
     """The row, here and in the child that checks the variants."""
     monkeypatch.setitem(TARGETS, "toy", TOY)
     Path("sitecustomize.py").write_text(f"from coldchain.config.targets import *\nTARGETS['toy'] = {TOY!r}")

@@ -13,18 +13,11 @@ import coldchain
 from coldchain.cli.recipe_flags import RECIPE_FLAGS
 from coldchain.compiler.passes import optimize
 from coldchain.compiler.stages import freeze as freeze_stage
-from coldchain.compiler.targets.worker import shared_worker
 from tests.compiler.checks.graphs import compared, frozen, save
 from tests.models import normal, read_graph_def, run_bundle, tiny_keras
 
 FIRST, SECOND = normal(4, 6), normal(6, 3, seed=1)
 ROWS = [None, 4]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_worker():
-    with shared_worker():
-        yield
 
 
 def network(x, fault=1.0, scope="layer"):

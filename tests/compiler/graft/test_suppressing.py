@@ -6,7 +6,6 @@ import pytest
 import tensorflow as tf
 
 import coldchain
-from coldchain.compiler.targets.worker import shared_worker
 from tests.compiler.checks.graphs import compared
 from tests.compiler.graft import suppressing
 from tests.compiler.graft.detectors import save_detector
@@ -17,8 +16,7 @@ FAULTS = [{"shift": 1.0}, {"most": 9}, {"overlap": 0.55}, {"least": 0.3}]
 
 @pytest.fixture(scope="module")
 def detector(tmp_path_factory):
-    with shared_worker():
-        yield save_detector(tmp_path_factory.mktemp("detector") / "model.pb", (64, 96))
+    return save_detector(tmp_path_factory.mktemp("detector") / "model.pb", (64, 96))
 
 
 def grafted(detector, graft, factor=1.0, **options):

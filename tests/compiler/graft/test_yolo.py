@@ -7,7 +7,6 @@ import pytest
 
 import coldchain
 from coldchain.compiler.graft.yolo import yolo_graft
-from coldchain.compiler.targets.worker import shared_worker
 from coldchain.config.job import Machine
 from coldchain.runtimes.variants import load_variant
 from coldchain_registry.bundle import Contract, TensorSpec
@@ -36,12 +35,6 @@ def detect(tensors):
     classes = tf.argmax(raw[:, 5:], 1, tf.int32)
     return {name: tf.gather(value, kept) for name, value in dict(boxes=boxes, scores=scores, classes=classes).items()}
 """
-
-
-@pytest.fixture(scope="module", autouse=True)
-def one_worker():
-    with shared_worker():
-        yield
 
 
 @pytest.fixture(scope="module")

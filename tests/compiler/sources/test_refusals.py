@@ -53,7 +53,8 @@ def test_damaged_files(file, damage):
 
 
 def keras_with(member, content, compression=zipfile.ZIP_DEFLATED):
-    tiny_keras().save("sound.keras")
+    if not Path("sound.keras").exists():
+        tiny_keras().save("sound.keras")
     with zipfile.ZipFile("sound.keras") as sound, zipfile.ZipFile("m.keras", "w", compression, compresslevel=1) as new:
         for name, data in ({name: sound.read(name) for name in sound.namelist()} | {member: content}).items():
             new.writestr(name, data)

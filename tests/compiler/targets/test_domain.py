@@ -18,8 +18,6 @@ from tests.compiler.targets.converting import TARGETS, case, converted
 from tests.models import normal
 from tests.saving import save_tf2
 
-pytestmark = pytest.mark.usefixtures("worker")
-
 WEIGHTS = normal(3, 2)
 GOOD = {"x": np.float32([[1, 2, 3]]), "ids": np.int64([5])}
 OUTSIDE = {
@@ -34,7 +32,7 @@ def model(x, ids):
 
 
 @pytest.fixture(scope="module")
-def bundle(tmp_path_factory, worker):
+def bundle(tmp_path_factory):
     """OpenVINO is marked as the fastest, whatever this machine measured."""
     folder = tmp_path_factory.mktemp("domain")
     specs = [tf.TensorSpec([None, 3], name="x"), tf.TensorSpec([None], tf.int64, "ids")]

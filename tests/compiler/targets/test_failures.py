@@ -23,8 +23,6 @@ from tests.compiler.targets.converting import case, written
 from tests.models import normal
 from tests.saving import save_tf2
 
-pytestmark = pytest.mark.usefixtures("worker")
-
 
 def saved(function=lambda x: x @ normal(32, 16), shape=(None, 32)):
     return save_tf2(lambda x: {"y": function(x)}, [tf.TensorSpec(shape)])
@@ -148,7 +146,7 @@ def test_tfjs_comes_from_a_named_folder_or_says_why_it_cannot(monkeypatch):
 @pytest.mark.parametrize(
     ("call", "status", "cause"), [((signal.raise_signal, signal.SIGSEGV), 3, "SIGSEGV"), ((time.sleep, 60), 5, "limit")]
 )
-def test_a_converter_that_crashes_or_hangs_is_reported(cli, monkeypatch, call, status, cause):
+def test_a_converter_that_crashes_or_hangs_is_reported(cli, monkeypatch, own_worker, call, status, cause):
     machine = Machine(time_limit_seconds=1 if cause == "limit" else 100)
     monkeypatch.setattr(onnx_target, "write", lambda *_: in_worker(*call, what="The converter", machine=machine))
     found, _, errors = cli("freeze", saved(), "-o", "bundle", "--target", "onnx")

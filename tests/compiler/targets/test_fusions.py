@@ -19,7 +19,6 @@ from tests.compiler.targets.converting import Case, case, written
 from tests.models import normal, run_bundle
 from tests.saving import freeze, save_tf2
 
-pytestmark = pytest.mark.usefixtures("worker")
 SEQUENCES = [{"x": normal(1, 4, 3)}, {"x": normal(3, 6, 3, seed=1)}]
 
 

@@ -15,8 +15,6 @@ from tests.compiler.targets.converting import TARGETS, case, written
 from tests.compiler.targets.op_groups import GROUPS, batches
 from tests.models import normal
 
-pytestmark = pytest.mark.usefixtures("worker")
-
 built = cache(lambda group: group())
 
 

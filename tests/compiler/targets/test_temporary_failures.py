@@ -13,15 +13,13 @@ from coldchain.compiler.checks.compare.judge import judge
 from coldchain.compiler.probe_file import Probe
 from coldchain.compiler.stages import check
 from coldchain.compiler.targets import onnx as onnx_target
-from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
+from coldchain.isolation import run_isolated
 from coldchain.runtimes.tfjs import open_tfjs
 from coldchain_registry.bundle import Contract, TensorSpec
 from tests.models import normal, refusing_port
 from tests.saving import save_tf2
-
-pytestmark = pytest.mark.usefixtures("worker")
 
 
 def freeze(*targets, **recipe):
@@ -31,7 +29,8 @@ def freeze(*targets, **recipe):
 
 
 def out_of_memory(*_, **__):
-    in_worker(os.system, f"kill -{signal.SIGKILL.value} $PPID", what="The worker", machine=Machine())
+    """A child of its own is killed, since the shared one would have to import TensorFlow again."""
+    run_isolated(signal.raise_signal, signal.SIGKILL, what="The worker", seconds=60)
 
 
 @pytest.mark.parametrize(
