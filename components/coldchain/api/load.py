@@ -108,7 +108,7 @@ def _opened(stack: ExitStack, bundle: Bundle, machine: Machine, threads: int, na
         limits = InputLimits(lowest=1 - 2**bits, highest=2**bits - 1)
         integers = [item for item, spec in bundle.contract.inputs.items() if "int" in spec.dtype]
         variant = variant.model_copy(update={"domain": Domain(inputs=dict.fromkeys(integers, limits))})
-    run = stack.enter_context(load_variant(bundle.folder, variant, bundle.contract, machine, threads))
+    run = stack.enter_context(load_variant(bundle.folder, variant, bundle.contract, machine, threads, checking=False))
     return declining_errors(run, variant.target)
 
 

@@ -14,10 +14,13 @@ from coldchain_registry.bundle import Contract, Variant
 
 @contextmanager
 def load_variant(
-    bundle: Path, variant: Variant, contract: Contract, machine: Machine, threads: int = 0
+    bundle: Path, variant: Variant, contract: Contract, machine: Machine, threads: int = 0, checking: bool = True
 ) -> Iterator[Runner]:
     """Load a variant on the CPU. The runner raises `OutsideDomain` for an input that the variant declines."""
-    fields, options = variant.model_dump(), {"threads": threads, "cpu_only": True, "machine": machine}
+    fields, options = (
+        variant.model_dump(),
+        {"threads": threads, "cpu_only": True, "machine": machine, "checking": checking},
+    )
     in_file = with_domain_output(contract.model_dump(), fields["domain"])
     with TARGETS[variant.target].find_runtime()(bundle / variant.file, in_file, options) as run:
         yield within_domain(run, fields)

@@ -1,4 +1,4 @@
-// node runner.cjs MODEL_JSON BACKEND OUTPUTS_JSON: load a graph model, then answer each request on standard input.
+// node runner.cjs MODEL_JSON OUTPUTS_JSON: load a graph model, then answer each request on standard input.
 // __init__.py describes the messages.
 const fs = require("fs");
 const path = require("path");
@@ -10,15 +10,13 @@ console.log = console.warn = () => {}; // standard output carries the answers
 
 const arrayBuffer = (parts) => new Uint8Array(Buffer.concat(parts)).buffer;
 
-async function load(file, backend) {
-  if (backend === "wasm") require("@tensorflow/tfjs-backend-wasm");
-  if (!(await tf.setBackend(backend))) throw new Error(`the ${backend} back end did not start`);
+async function load(file) {
   const json = JSON.parse(fs.readFileSync(file));
   const artifacts = await tf.io.getModelArtifactsForJSON(json, async (groups) => [
     groups.flatMap((group) => group.weights),
     arrayBuffer(groups.flatMap((group) => group.paths).map((name) => fs.readFileSync(path.join(path.dirname(file), name)))),
   ]);
-  return { backend, graph: await loadGraphModel({ load: async () => artifacts }) };
+  return loadGraphModel({ load: async () => artifacts });
 }
 
 async function* requests() {
@@ -35,7 +33,7 @@ async function* requests() {
       [chunks, length] = [[all.subarray(end + 1)], all.length - end - 1];
     }
     if (header && length >= header.bytes) {
-      yield { specs: header.specs, data: arrayBuffer(chunks) };
+      yield { ...header, data: arrayBuffer(chunks) };
       [chunks, length, header] = [[], 0, null];
     }
   }
@@ -45,7 +43,9 @@ async function* requests() {
 const ARRAYS = { float32: Float32Array, int32: Int32Array };
 const stored = (x) => (x.dtype in ARRAYS ? tf.tensor(ARRAYS[x.dtype].from(x.dataSync()), x.shape, x.dtype) : x);
 
-async function run({ graph }, names, { specs, data }) {
+async function run(graph, names, { specs, data }, backend) {
+  if (backend === "wasm") require("@tensorflow/tfjs-backend-wasm");
+  if (!(await tf.setBackend(backend))) throw new Error(`the ${backend} back end did not start`);
   tf.engine().startScope();
   try {
     const outputs = [await graph.executeAsync(tf.io.decodeWeights(data, specs), names)].flat();
@@ -60,18 +60,18 @@ function answer(header, parts = []) {
   process.stdout.write(Buffer.concat([Buffer.from(JSON.stringify(header) + "\n"), ...parts]));
 }
 
-async function main(file, backend, outputs) {
-  const names = JSON.parse(outputs);
+async function main(file, outputs) {
   tf.enableProdMode();
-  // WebAssembly is only a faster way to the same answer. It may not be installed, and it lacks some kernels.
-  let model = await load(file, backend).catch(() => load(file, "cpu"));
+  const [names, graph] = [JSON.parse(outputs), await load(file)];
+  let hasWasm = true; // it may not be installed, and it lacks some kernels
   answer({ specs: [] });
   for await (const request of requests()) {
     try {
-      const results = await run(model, names, request).catch(async (error) => {
-        if (model.backend === "cpu") throw error;
-        model = await load(file, "cpu");
-        return run(model, names, request);
+      const backend = request.wasm && hasWasm ? "wasm" : "cpu";
+      const results = await run(graph, names, request, backend).catch((error) => {
+        if (backend === "cpu") throw error;
+        hasWasm = false;
+        return run(graph, names, request, "cpu");
       });
       answer({ specs: results.map((item) => item.spec) }, results.map((item) => item.data));
     } catch (error) {

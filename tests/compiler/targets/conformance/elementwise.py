@@ -131,7 +131,12 @@ ROWS = [
         lambda x: [x**2, x**0.5, x**-1, x**3, x**-0.5, x**0, 2**x],
         [x for x in MAGNITUDES if x.all() and not np.isinf(x).any()],
     ),
-    row("Log/of a sigmoid", lambda x: [tf.math.log(tf.sigmoid(x)), tf.math.log(tf.nn.softplus(x))], _within(-90, 5)),
+    row(
+        "Log/of a sigmoid",
+        lambda x: [tf.math.log(tf.sigmoid(x)), tf.math.log(tf.nn.softplus(x))],
+        [*_within(-90, 5), cycled([9, 12])],
+        tolerance=1e-3,
+    ),
     row("Sigmoid/swish", lambda x: tf.nn.silu(x) + 1, MAGNITUDES),
     row("Erfc/gelu", lambda x: [tf.nn.gelu(x) + 1, tf.nn.gelu(x, approximate=True) + 1], MAGNITUDES),
     row("Relu6/hard swish", lambda x: x * tf.nn.relu6(x + 3) / 6, MAGNITUDES),

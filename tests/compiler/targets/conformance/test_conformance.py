@@ -17,7 +17,7 @@ from tests.compiler.targets.converting import TARGETS
 pytestmark = pytest.mark.usefixtures("worker")
 
 ROWS_IN_A_FILE = 12
-ONCE_WRONG = [
+HARDEST = [
     *("ResizeNearestNeighbor/fixed size", "Bucketize/one-hot", "GreaterEqual/constant", "MulNoNan", "Max"),
     *("FloorDiv/constant", "FloorMod/hash of int32", "StridedSlice/back", "StatelessWhile/LSTM", "NonMaxSuppressionV3"),
     *("Log/of a sigmoid", "Rsqrt/UnitNormalization", "MatMul/after a logarithm", "StatelessWhile/hash of int64"),
@@ -34,12 +34,12 @@ def taken(target):
     return [name for name in ROWS if name not in REFUSED[target]]
 
 
-def assert_conforming(names, target, child, answered):
-    rows = [ROWS[name] for name in names]
+def assert_conforming(rows, target, child, answered):
     groups = [rows[start : start + ROWS_IN_A_FILE] for start in range(0, len(rows), ROWS_IN_A_FILE)]
     found = [outcome for group in groups for outcome in outcomes(group, target, child)]
     assert [item for item in found if item.kind == WRONG or (item.call == 0 and item.kind != RIGHT)] == []
     kinds = Counter(item.kind for item in found)
+    print(f"{target}: {len(rows)} rows, {dict(kinds)}")
     assert kinds[RIGHT] >= answered * len(found), kinds
 
 
@@ -52,7 +52,7 @@ def test_every_op_that_a_target_may_take_has_a_row():
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_hardest_rows_and_a_seeded_sample(target, child):
     others = random.Random(target).sample(taken(target), 10)
-    assert_conforming(list(dict.fromkeys([*ONCE_WRONG, *others])), target, child, 0.75)
+    assert_conforming([ROWS[name] for name in dict.fromkeys([*HARDEST, *others])], target, child, 0.75)
 
 
 @pytest.mark.slow
@@ -63,7 +63,14 @@ def test_each_row_holds_the_op_that_it_is_named_after():
 @pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_row(target, child):
-    assert_conforming(taken(target), target, child, 0.85)
+    assert_conforming([ROWS[name] for name in taken(target)], target, child, 0.85)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_row_at_fixed_sizes(target, child):
+    """Most of the calls that are left hold NaN or an infinity, so more are declined."""
+    assert_conforming([ROWS[name].at_fixed_sizes() for name in taken(target)], target, child, 0.8)
 
 
 @pytest.mark.slow

@@ -12,11 +12,11 @@ import tensorflow as tf
 
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node
-from coldchain.compiler.passes.lowering.decompositions.accurate import erf, erfc, softplus
+from coldchain.compiler.passes.lowering.decompositions.accurate import erf, erfc, sigmoid, softplus
 from coldchain.compiler.passes.lowering.rules import Rule, apply_rules
 
 _RULES: dict[str, Rule] = {
-    "Sigmoid": lambda node, x: 1 / (1 + tf.exp(-x)),
+    "Sigmoid": lambda node, x: sigmoid(x),
     "Erf": lambda node, x: erf(x),
     "Erfc": lambda node, x: erfc(x),
     "Softplus": lambda node, x: softplus(x),

@@ -62,7 +62,7 @@ _TAKE_ANYTHING = (
         OnesLike Prod Rint Round Rsqrt Select SelectV2 Selu Sinh Softplus Sqrt Tan Where ZerosLike
     """)
 )  # fmt: skip
-_NO_NAN = _ops("ArgMax ArgMin Unique UniqueV2 UniqueWithCounts")
+_NO_NAN = _ops("ArgMax ArgMin TopKV2 Unique UniqueV2 UniqueWithCounts")
 
 
 def _forbidden(conditions: Conditions, node: Node, port: int) -> Holds:
@@ -70,7 +70,7 @@ def _forbidden(conditions: Conditions, node: Node, port: int) -> Holds:
         return _SPECIAL
     if node.op in _TAKE_ANYTHING or (node.op, port) == ("Pow", 0):
         return _NONE
-    if node.op in ("Softmax", "LogSoftmax", "TopKV2") or ("NonMaxSuppression" in node.op and port):
+    if node.op in ("Softmax", "LogSoftmax") or ("NonMaxSuppression" in node.op and port):
         return Holds.NAN | Holds.PLUS_INF  # minus infinity is how a score is masked
     return Holds.NAN if node.op in _NO_NAN else _SPECIAL
 

@@ -33,7 +33,7 @@ from coldchain.compiler.targets.onnx.converter import convert_graph
 from coldchain.compiler.targets.onnx.fusions.pooling import fuse_pooling
 from coldchain.compiler.targets.onnx.fusions.recurrent import fuse_recurrent
 from coldchain.compiler.targets.onnx.handlers import MARKER_OP
-from coldchain.compiler.targets.onnx.markers import encode_labels, fmod, integer_top_k, layer_norm
+from coldchain.compiler.targets.onnx.markers import encode_labels, fmod, grey_resize, integer_top_k, layer_norm
 from coldchain.compiler.targets.refusals import LacksOps, require_distinct_names, require_ops
 from coldchain.config.job import Machine
 from coldchain_registry.errors import Refused
@@ -79,7 +79,7 @@ def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) 
         graph, channels_last, matmul_for_einsum, split_combined_suppression, static_lists, dense_lists, _DECOMPOSITIONS
     )
     lower(graph, exact_sampling, plain_suppression, float_remainders(fmod), fuse_pooling)
-    lower_once(graph, _REPAIRS, partial(apply_rules, rules={"TopKV2": integer_top_k}))
+    lower_once(graph, _REPAIRS, partial(apply_rules, rules={"ResizeBilinear": grey_resize, "TopKV2": integer_top_k}))
     lower(graph, _DECOMPOSITIONS)
     require_ops(graph, "ONNX", _WRONGLY_CONVERTED)
     pad_dilated(graph)  # last, since optimizing would undo it

@@ -11,6 +11,8 @@ from coldchain.compiler.targets.onnx.converter import ML_DOMAIN
 from coldchain.compiler.targets.onnx.handlers import MARKER_OP
 from coldchain.runtimes.arrays import Array
 
+_CORNERS = {"align_corners": "align_corners", "half_pixel_centers": "half_pixel"}
+
 
 def onnx_op(op: str, inputs: Sequence[Any], results: Sequence[Any], domain: str = "", **attributes: Any) -> list[Any]:
     """In a rule: the outputs of an ONNX op, which `results` describes as TensorSpecs. None is an absent input."""
@@ -50,3 +52,15 @@ def integer_top_k(node: Node, x: Any, count: Any) -> Any:
     results = [tf.TensorSpec(shape, x.dtype), tf.TensorSpec(shape, tf.int64)]
     values, places = onnx_op("TopK", [x, tf.reshape(tf.cast(count, tf.int64), [1])], results)
     return values, tf.cast(places, node.outputs()[1][1])
+
+
+def grey_resize(node: Node, x: Any, size: Any) -> Any:
+    """Around a resize of one fixed channel, tf2onnx turns the transpositions into reshapes of the wrong size."""
+    if not x.shape.is_fully_defined() or x.shape[3] != 1 or x.dtype != tf.float32 or tf.get_static_value(size) is None:
+        return None
+    shape = [x.shape[0], 1, *map(int, tf.get_static_value(size))]
+    modes = [mode for name, mode in _CORNERS.items() if node.attr(name)]
+    inputs = [tf.reshape(x, [x.shape[0], 1, *x.shape[1:3]]), None, None, tf.constant(shape, tf.int64)]
+    settings = {"mode": "linear", "coordinate_transformation_mode": [*modes, "asymmetric"][0]}
+    (resized,) = onnx_op("Resize", inputs, [tf.TensorSpec(shape)], "", **settings)
+    return tf.reshape(resized, [shape[0], *shape[2:], 1])

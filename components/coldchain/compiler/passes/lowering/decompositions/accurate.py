@@ -30,6 +30,11 @@ def expm1(x: Any) -> Any:
     return tf.where(tf.abs(x) < _SMALL, x * _series(x, [1 / math.factorial(n) for n in range(1, 7)]), tf.exp(x) - 1)
 
 
+def sigmoid(x: Any) -> Any:
+    tail = 1 / (1 + tf.exp(tf.abs(x)))
+    return tf.where(x > 0, 1 - tail, tail)
+
+
 def softplus(x: Any) -> Any:
     return tf.nn.relu(x) + log1p(tf.exp(-tf.abs(x)))
 

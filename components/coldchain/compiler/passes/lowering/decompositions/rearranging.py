@@ -100,13 +100,13 @@ def _strided_slice(node: Node, x: Any, begin: Any, end: Any, strides: Any) -> An
         return _stride_then_shrink(node, x, begin, end, strides)
     if (clamped := clamped_slice(node, x, begin, end, strides)) is not None:
         return clamped
-    start = tf.get_static_value(begin)
     masks = [node.attr(f"{name}_mask") for name in ("shrink_axis", "begin", "ellipsis")]
-    if start is None or start.shape != (1,) or masks != [1, 0, 0] or not x.shape.rank or not x.shape[0]:
+    if begin.shape != [1] or masks != [1, 0, 0] or not x.shape.rank or not x.shape[0]:
         return None
     if x.dtype == tf.string:  # TF.js gathers no text
         return None
-    return tf.squeeze(x, 0) if x.shape[0] == 1 else tf.gather(x, start[0] % x.shape[0])
+    start = tf.reshape(begin, []) if (known := tf.get_static_value(begin)) is None else known[0]
+    return tf.squeeze(x, 0) if x.shape[0] == 1 else tf.gather(x, start % x.shape[0])
 
 
 def _stride_then_shrink(node: Node, x: Any, begin: Any, end: Any, strides: Any) -> Any:

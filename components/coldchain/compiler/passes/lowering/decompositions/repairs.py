@@ -63,11 +63,13 @@ def _broadcast(node: Node, x: Any, shape: Any) -> Any:
 
 
 def _top_k(node: Node, x: Any, count: Any) -> Any:
-    """TF.js loses its way among minus infinities."""
+    """TF.js loses its way among infinities."""
     if not x.dtype.is_floating:
         return None
-    values, places = tf.math.top_k(tf.maximum(x, x.dtype.min), count, index_type=node.outputs()[1][1])
-    return tf.where(values > x.dtype.min, values, tf.constant(-np.inf, x.dtype)), places
+    values, places = tf.math.top_k(
+        tf.clip_by_value(x, x.dtype.min, x.dtype.max), count, index_type=node.outputs()[1][1]
+    )
+    return tf.where(tf.abs(values) < x.dtype.max, values, values * 2), places
 
 
 def _of_floats(rule: Rule) -> Rule:

@@ -104,7 +104,11 @@ def clamped_slice(node: Node, x: Any, begin: Any, end: Any, strides: Any) -> Any
             for at in (begin[index], end[index])
         )
         count = (start - (-1 if "end" in has else stop) - step - 1) // -step if step < 0 else 0
-        x = tf.gather(x, start + tf.range(tf.maximum(count, 0)) * step, axis=axis)
+        if x.shape[axis] is not None and ends is not None and (starts := tf.get_static_value(begin)) is not None:
+            count = len(range(x.shape[axis])[starts[index] : None if "end" in has else ends[index] : step]) * (step < 0)
+        x = _gathered(
+            x, start + tf.range(max(count, 0) if isinstance(count, int) else tf.maximum(count, 0)) * step, axis
+        )
         gathered |= 1 << index
     if not gathered:
         return None
@@ -112,6 +116,12 @@ def clamped_slice(node: Node, x: Any, begin: Any, end: Any, strides: Any) -> Any
     whole = {f"{kind}_mask": masks[kind] | gathered for kind in ("begin", "end")}
     keep = tf.constant([not gathered >> index & 1 for index in range(len(steps))])
     return same_op(node, x, begin * tf.cast(keep, begin.dtype), end, tf.constant(steps, strides.dtype), **whole)
+
+
+def _gathered(x: Any, places: Any, axis: int) -> Any:
+    """OpenVINO's compiler crashes on a gather that is known to be empty."""
+    picked = tf.gather(x, places, axis=axis)
+    return tf.zeros(picked.shape, x.dtype) if picked.shape.num_elements() == 0 else picked
 
 
 def _float_range(node: Node, start: Any, limit: Any, delta: Any) -> Any:
