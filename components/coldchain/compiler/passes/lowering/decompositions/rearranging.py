@@ -105,8 +105,9 @@ def _strided_slice(node: Node, x: Any, begin: Any, end: Any, strides: Any) -> An
         return None
     if x.dtype == tf.string:  # TF.js gathers no text
         return None
-    start = tf.reshape(begin, []) if (known := tf.get_static_value(begin)) is None else known[0]
-    return tf.squeeze(x, 0) if x.shape[0] == 1 else tf.gather(x, start % x.shape[0])
+    if (known := tf.get_static_value(begin)) is None:
+        return tf.gather(x, tf.reshape(tf.where(begin < 0, begin + x.shape[0], begin), []))
+    return tf.squeeze(x, 0) if x.shape[0] == 1 else tf.gather(x, known[0] % x.shape[0])
 
 
 def _stride_then_shrink(node: Node, x: Any, begin: Any, end: Any, strides: Any) -> Any:
