@@ -1,13 +1,14 @@
-"""Keeps every test on this machine, and gives each its own folder, MLflow and store."""
+"""Keeps every test on this machine, and gives each its own folder and an empty MLflow and store."""
 
 import gc
 import logging
 import os
 import shutil
+import sqlite3
 import subprocess
 import threading
 import uuid
-from contextlib import chdir
+from contextlib import chdir, closing
 from contextvars import ContextVar
 
 import pytest
@@ -87,13 +88,25 @@ def empty_database(tmp_path_factory):
     return folder / "mlflow.db"
 
 
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
 @pytest.fixture
-def services(tmp_path, empty_database):
-    """The embedded default in the test's own folder, which is also what a call with no settings uses."""
+def services(tmp_path, home, empty_database):
+    """An empty embedded default, which is also what a call with no settings uses.
+
+    Its real path is the same in every test, because MLflow connects and compiles its queries anew for each path.
+    """
     from coldchain.workflows.services import Services
 
-    (tmp_path / ".coldchain").mkdir()
-    shutil.copy(empty_database, tmp_path / ".coldchain" / "mlflow.db")
+    database = home / "mlflow.db"
+    for left in set(home.iterdir()) - {database}:
+        shutil.rmtree(left) if left.is_dir() else left.unlink()
+    with closing(sqlite3.connect(empty_database)) as empty, closing(sqlite3.connect(database)) as used:
+        empty.backup(used)  # unlike a copy of the file, this is noticed by the connections that are open
+    (tmp_path / ".coldchain").symlink_to(home)
     return Services()
 
 
