@@ -25,9 +25,8 @@ from benchmarks.processes import print_table
 from coldchain import Recipe
 from coldchain.compiler.checks.compare.judge import judge
 from coldchain.compiler.checks.differences import agree
-from coldchain.compiler.graph.graphdef import to_graph_def
 from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.graph.session import graph_def_runner
+from coldchain.compiler.graph.session import graph_runner
 from coldchain.compiler.passes.optimize import OPTIMIZATIONS, run_passes
 from coldchain.compiler.probe_file import Probe, read_probes
 from coldchain.compiler.stages.unoptimized import plain_graphs
@@ -114,7 +113,7 @@ def _on_samples(run: Runner, probes: list[Probe]) -> tuple[bool, bool, bool]:
 
 def _verdicts(graph: Graph, probes: list[Probe], made_up: list[Probe]) -> tuple[bool, list[bool]]:
     """Whether the graph's outputs have moved, and whether each of `JUDGES` rejects it."""
-    with graph_def_runner(to_graph_def(graph), graph.contract) as run:
+    with graph_runner(graph) as run:
         moves, *stock = _on_samples(run, probes)
         return moves, [*(judge(run, some, graph.contract).verdict == "fail" for some in (probes, made_up)), *stock]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from coldchain.compiler.graph.session import session_config
 from coldchain.runtimes.arrays import Array
+from coldchain.runtimes.graphdef import session_config
 from coldchain.runtimes.onnx import import_onnxruntime
 from coldchain.runtimes.openvino import import_openvino
 

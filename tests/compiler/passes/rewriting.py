@@ -4,9 +4,9 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.graph.calls import inline_calls
-from coldchain.compiler.graph.graphdef import from_graph_def, to_graph_def
+from coldchain.compiler.graph.graphdef import from_graph_def
 from coldchain.compiler.graph.inputs_outputs import cut
-from coldchain.compiler.graph.session import graph_def_runner
+from coldchain.compiler.graph.session import graph_runner
 from coldchain.compiler.passes.optimize import run_passes
 from coldchain_registry.bundle import Contract, TensorSpec
 from tests.models import normal
@@ -27,7 +27,7 @@ def rewritten(passes, build, *shapes, functional=True):
     cut(graph, Contract(inputs=_specs("x", inputs), outputs=_specs("y", outputs)), {})
     inline_calls(graph)
     run_passes(graph, passes)
-    with graph_def_runner(to_graph_def(graph), graph.contract) as run:
+    with graph_runner(graph) as run:
         for feed, wanted in zip(feeds, expected, strict=True):
             found = run(dict(zip(graph.contract.inputs, feed, strict=True)))
             for value, want in zip(found.values(), wanted, strict=True):

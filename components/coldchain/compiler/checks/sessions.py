@@ -9,7 +9,7 @@ import tensorflow as tf
 from coldchain.compiler.graph.calls import WHILE_OPS
 from coldchain.compiler.graph.graphdef import to_graph_def
 from coldchain.compiler.graph.model import Body, Graph
-from coldchain.compiler.graph.session import session_config
+from coldchain.compiler.graph.session import new_session, session_config
 from coldchain.runtimes.arrays import Arrays
 
 _LOOP_LIMIT_MS = 5000
@@ -17,12 +17,10 @@ _LOOP_LIMIT_MS = 5000
 
 def session_of(graph: Graph) -> Any:
     """A session that runs each op as it is written, and so starts quickly for each new set of fetches."""
-    with tf.Graph().as_default() as imported:
-        tf.import_graph_def(to_graph_def(graph), name="")
     config = session_config()
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
-    return tf.compat.v1.Session(graph=imported, config=config)
+    return new_session(to_graph_def(graph), config)
 
 
 @contextmanager

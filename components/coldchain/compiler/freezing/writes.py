@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from coldchain.compiler.freezing.resources import Resources, Use
 from coldchain.compiler.graph.calls import WHILE_OPS
 from coldchain.compiler.graph.flow import Flow, Place
+from coldchain.compiler.graph.model import reachable
 from coldchain.compiler.graph.node import Tensor
 
 
@@ -66,14 +67,7 @@ def _drop(resources: Resources, use: Use) -> bool:
 def feeding(flow: Flow, outputs: Iterable[str]) -> set[str]:
     """The nodes of the main body whose values can affect the nodes `outputs`."""
     # A place is either needed for its value, or only awaited: then just the conditions that let it run are needed.
-    pending = [(Place("", Tensor(name)), True) for name in outputs]
-    seen = set(pending)
-    while pending:
-        place, for_value = pending.pop()
-        for earlier in _dependencies(flow, place, for_value):
-            if earlier not in seen:
-                seen.add(earlier)
-                pending.append(earlier)
+    seen = reachable([(Place("", Tensor(name)), True) for name in outputs], lambda item: _dependencies(flow, *item))
     return {place.tensor.node for place, for_value in seen if for_value and not place.scope}
 
 

@@ -10,19 +10,13 @@ from coldchain_registry.bundle import Contract
 
 def absorb(graph: Graph, piece: Graph, scope: str) -> tuple[dict[str, str], dict[str, str]]:
     """Copy `piece` into `graph`, unconnected, under `scope`. Returns the nodes of its inputs and of its outputs."""
-    piece, body = piece.copy(), graph.main
+    piece = piece.copy()
     taken = Body(dict.fromkeys(graph.functions))  # type: ignore[arg-type]
     functions = {name: taken.fresh_name(f"{scope}_{name}_") for name in piece.functions}
     for node in piece.nodes():
         node.rename_functions(functions)
     graph.functions |= {functions[name]: function for name, function in piece.functions.items()}
-    for node in piece.main:
-        node.name = body.fresh_name(f"{scope}/{node.name}")
-        body.nodes[node.name] = node
-    names = {old: node.name for old, node in piece.main.nodes.items()}
-    for node in piece.main:
-        node.inputs = [Tensor(names[tensor.node], tensor.port) for tensor in node.inputs]
-        node.after = [names[name] for name in node.after]
+    names = graph.main.adopt(piece.main, f"{scope}/")
     inputs, outputs = end_nodes(piece)
     return {name: names[node] for name, node in inputs.items()}, {name: names[node] for name, node in outputs.items()}
 

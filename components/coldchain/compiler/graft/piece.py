@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.freezing.freeze import Frozen, freeze_source
+from coldchain.compiler.graph.errors import raise_if_out_of_resources
 from coldchain.compiler.sources.traced import traced_source
 from coldchain.compiler.user_code import user_object, user_traceback
 from coldchain.config.recipe import Recipe
@@ -81,9 +82,8 @@ def _explaining(graft: Graft) -> Iterator[None]:
     """Turn what the function raises into an error that shows its own line."""
     try:
         yield
-    except MemoryError:
-        raise
     except Exception as error:
+        raise_if_out_of_resources(error)
         if isinstance(error, Refused) and not error.__cause__:
             raise
         original = error.__cause__ if isinstance(error, Refused) else error

@@ -56,13 +56,9 @@ def splice(
     start = body.add("NoOp", f"{call.name}/start")
     start.after = [*call.after, *(body.anchor(tensor) for tensor in call.inputs[:1] if framed)]
     scope = "" if "PartitionedCall" in call.name.rpartition("/")[2] else f"{call.name}/"
+    names = body.adopt(function, scope)
     for node in function:
-        node.name = body.fresh_name(scope + node.name)
-        body.nodes[node.name] = node
-    names = {old: node.name for old, node in function.nodes.items()}
-    for node in function:
-        node.after = [names[name] for name in node.after] + ([] if node.inputs else [start.name])
-        node.inputs = [Tensor(names[tensor.node], tensor.port) for tensor in node.inputs]
+        node.after += [] if node.inputs else [start.name]
     for name, argument in zip(function.inputs, arguments, strict=True):
         function.nodes[name].become("Identity", [argument], T=function.nodes[name].attr("dtype"))
     effects = [names[name] for name in function.effects]

@@ -5,10 +5,11 @@ This needs each function to have one caller, which `inline_calls` sees to.
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 
 from coldchain.compiler.graph.calls import CASE_OPS, IF_OPS, WHILE_OPS, branches
-from coldchain.compiler.graph.model import Body, Graph
+from coldchain.compiler.graph.model import Body, Graph, reachable
 from coldchain.compiler.graph.node import Node, Tensor
 from coldchain.runtimes.arrays import Array
 
@@ -38,22 +39,31 @@ class Flow:
                 self.callers |= dict.fromkeys(node.functions(), (scope, node))
                 self._link(scope, node)
 
+    @cached_property
+    def onward(self) -> defaultdict[Place, list[Place]]:
+        """The inverse of `sources`: the tensors that each one is handed on to."""
+        onward = defaultdict(list)
+        for place, sources in self.sources.items():
+            for source in sources:
+                onward[source].append(place)
+        return onward
+
     def node(self, place: Place) -> Node:
         return self.bodies[place.scope].nodes[place.tensor.node]
 
     def origins(self, place: Place) -> set[Place]:
         """The tensors that `place` can hold, traced back to where they are computed."""
-        return {found for found in _reach([place], self.sources) if not self.sources.get(found)}
+        return {
+            found
+            for found in reachable([place], lambda item: self.sources.get(item, ()))
+            if not self.sources.get(found)
+        }
 
     def carriers(self, places: Iterable[Place]) -> dict[Place, set[Place]]:
         """Every tensor that can hold one of `places`, and which of them it can hold."""
-        onward = defaultdict(list)
-        for place, sources in self.sources.items():
-            for source in sources:
-                onward[source].append(place)
         held = defaultdict(set)
         for start in places:
-            for place in _reach([start], onward):
+            for place in reachable([start], self.onward.__getitem__):
                 held[place].add(start)
         return dict(held)
 
@@ -87,14 +97,3 @@ class Flow:
             output(0).extend(inputs if node.op.endswith("Merge") else inputs[:1])
             if node.op.endswith("Switch"):
                 output(1).append(inputs[0])
-
-
-def _reach(starts: Iterable[Place], edges: dict[Place, list[Place]]) -> set[Place]:
-    seen = set(starts)
-    pending = list(seen)
-    while pending:
-        for place in edges.get(pending.pop(), ()):
-            if place not in seen:
-                seen.add(place)
-                pending.append(place)
-    return seen

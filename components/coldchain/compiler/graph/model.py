@@ -4,13 +4,27 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from coldchain.compiler.graph.node import Node, Tensor
 from coldchain.runtimes.arrays import Array
 from coldchain_registry.bundle import Contract
+
+T = TypeVar("T")
+
+
+def reachable(starts: Iterable[T], following: Callable[[T], Iterable[T]]) -> set[T]:
+    """`starts` and everything that `following` leads to from them."""
+    seen = set(starts)
+    pending = list(seen)
+    while pending:
+        for item in following(pending.pop()):
+            if item not in seen:
+                seen.add(item)
+                pending.append(item)
+    return seen
 
 
 def _predecessors(node: Node) -> Iterable[str]:
@@ -57,6 +71,17 @@ class Body:
         self.nodes[node.name] = node
         return node
 
+    def adopt(self, other: "Body", prefix: str) -> dict[str, str]:
+        """Move the nodes of `other` into this body under fresh names. Returns each node's new name."""
+        for node in other:
+            node.name = self.fresh_name(prefix + node.name)
+            self.nodes[node.name] = node
+        names = {old: node.name for old, node in other.nodes.items()}
+        for node in other:
+            node.inputs = [Tensor(names[tensor.node], tensor.port) for tensor in node.inputs]
+            node.after = [names[name] for name in node.after]
+        return names
+
     def add_constant(self, name: str, value: Any, beside: Tensor | None = None) -> Tensor:
         """Add a Const for use together with the tensor `beside`.
 
@@ -94,14 +119,7 @@ class Body:
 
     def ancestors(self, names: Iterable[str], edges: Callable[[Node], Iterable[str]] = _predecessors) -> set[str]:
         """`names` and everything reached from them, by default along data and control inputs."""
-        seen = set(names)
-        pending = list(seen)
-        while pending:
-            for name in edges(self.nodes[pending.pop()]):
-                if name not in seen:
-                    seen.add(name)
-                    pending.append(name)
-        return seen
+        return reachable(names, lambda name: edges(self.nodes[name]))
 
     def descendants(self, names: Iterable[str]) -> set[str]:
         consumers = self.consumers()
@@ -162,6 +180,11 @@ class Graph:
 
     def nodes(self) -> Iterator[Node]:
         return (node for body in self.bodies() for node in body)
+
+    def within(self, node: Node) -> Iterator[Node]:
+        """`node` and every node of the functions that it calls, at any depth."""
+        yield node
+        yield from (item for name in node.functions() for inner in self.functions[name] for item in self.within(inner))
 
     def op_counts(self) -> Counter[str]:
         return Counter(node.op for node in self.nodes())

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -33,9 +33,9 @@ def without_remapping() -> Iterator[None]:
         _remapping.reset(token)
 
 
-def session_config(threads: int = 0) -> Any:
-    """That of the graphdef runtime, with the remapper off inside `without_remapping`."""
-    config = graphdef.session_config(threads)
+def session_config() -> Any:
+    """The graphdef runtime's settings, with the remapper off inside `without_remapping`."""
+    config = graphdef.session_config()
     if not _remapping.get():
         config.graph_options.rewrite_options.remapping = config.graph_options.rewrite_options.OFF
     return config
@@ -52,16 +52,17 @@ def session_runner(session: Any, ends: Contract, pins: Arrays | None = None) -> 
     return run
 
 
-@contextmanager
-def graph_def_runner(graph_def: Any, contract: Contract, threads: int = 0) -> Iterator[Runner]:
+def new_session(graph_def: Any, config: Any = None) -> Any:
+    """Close it with `closing`. `with session` would make its graph the default, and so switch eager execution off."""
     with tf.Graph().as_default() as imported:
         tf.import_graph_def(graph_def, name="")
-    del graph_def
-    session = tf.compat.v1.Session(graph=imported, config=session_config(threads))
-    try:  # `with session` would make its graph the default one, and so switch eager execution off for the caller
-        yield session_runner(session, contract)
-    finally:
-        session.close()
+    return tf.compat.v1.Session(graph=imported, config=session_config() if config is None else config)
+
+
+@contextmanager
+def graph_runner(graph: Graph) -> Iterator[Runner]:
+    with closing(new_session(to_graph_def(graph))) as session:
+        yield session_runner(session, graph.contract)
 
 
 def import_into_function(graph: Graph, inputs: Sequence[Any]) -> list[Any]:

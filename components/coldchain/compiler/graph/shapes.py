@@ -1,12 +1,13 @@
 """Static shapes, as TensorFlow infers them from the shapes of a body's inputs."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import tensorflow as tf
 
 from coldchain.compiler.graph.graphdef import to_graph_def
 from coldchain.compiler.graph.model import Body, Graph
-from coldchain.compiler.graph.node import Shape, Tensor
+from coldchain.compiler.graph.node import Node, Shape, Tensor
 
 # Shape inference reads the values of small constants only, so the weights are left out.
 _LARGEST_CONSTANT = 256
@@ -36,6 +37,13 @@ def _inferred(graph_def: bytes) -> tf.Graph:
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(tf.compat.v1.GraphDef.FromString(graph_def), name="")
     return graph
+
+
+def nodes_with_shapes(graph: Graph) -> Iterator[tuple[Body, Node, Shapes]]:
+    """Every node, with its body and the shapes that the body had when the walk reached it."""
+    for body in graph.bodies():
+        shapes = Shapes(graph, body)
+        yield from ((body, node, shapes) for node in body)
 
 
 def common_shape(first: Shape, second: Shape) -> Shape:

@@ -7,7 +7,7 @@ import numpy as np
 
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor
-from coldchain.compiler.graph.shapes import Shapes
+from coldchain.compiler.graph.shapes import Shapes, nodes_with_shapes
 
 # The neutral constant of each op, and the positions at which it is neutral.
 _NEUTRAL = {"Mul": (1, (0, 1)), "RealDiv": (1, (1,)), "Add": (0, (0, 1)), "AddV2": (0, (0, 1)), "Sub": (0, (1,))}
@@ -15,14 +15,12 @@ _NEUTRAL = {"Mul": (1, (0, 1)), "RealDiv": (1, (1,)), "Add": (0, (0, 1)), "AddV2
 
 def drop_no_ops(graph: Graph) -> bool:
     changed = False
-    for body in graph.bodies():
-        shapes = Shapes(graph, body)
-        for node in body:
-            if (tensor := _returned_input(body, node, shapes)) is not None:
-                # In a TF1 branch it may be the constant that ties this node to the branch.
-                node.after += [body.anchor(other) for other in node.inputs if other != tensor]
-                node.become("Identity", [tensor], T=body.dtype(tensor))
-                changed = True
+    for body, node, shapes in nodes_with_shapes(graph):
+        if (tensor := _returned_input(body, node, shapes)) is not None:
+            # In a TF1 branch it may be the constant that ties this node to the branch.
+            node.after += [body.anchor(other) for other in node.inputs if other != tensor]
+            node.become("Identity", [tensor], T=body.dtype(tensor))
+            changed = True
     return changed
 
 

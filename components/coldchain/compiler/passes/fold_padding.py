@@ -6,26 +6,24 @@ before a strided convolution over a dynamic size, because what SAME adds then de
 
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Node, Shape
-from coldchain.compiler.graph.shapes import Shapes
+from coldchain.compiler.graph.shapes import nodes_with_shapes
 
 _CONVOLUTIONS = frozenset({"Conv2D", "DepthwiseConv2dNative"})
 
 
 def fold_padding(graph: Graph) -> bool:
     changed = False
-    for body in graph.bodies():
-        shapes = Shapes(graph, body)
-        for node in body:
-            if node.op not in _CONVOLUTIONS or node.attr("padding") != "VALID" or node.attr("data_format") != "NHWC":
-                continue
-            pad, kernel = body.nodes[node.inputs[0].node], body.constant(node.inputs[1])
-            amounts = body.constant(pad.inputs[1]) if pad.op == "Pad" and not pad.after else None
-            if amounts is None or kernel is None:
-                continue
-            if amounts.tolist() == _same_padding(node, kernel.shape, shapes[pad.inputs[0]]):
-                node.inputs[0] = pad.inputs[0]
-                node.set(padding="SAME")
-                changed = True
+    for body, node, shapes in nodes_with_shapes(graph):
+        if node.op not in _CONVOLUTIONS or node.attr("padding") != "VALID" or node.attr("data_format") != "NHWC":
+            continue
+        pad, kernel = body.nodes[node.inputs[0].node], body.constant(node.inputs[1])
+        amounts = body.constant(pad.inputs[1]) if pad.op == "Pad" and not pad.after else None
+        if amounts is None or kernel is None:
+            continue
+        if amounts.tolist() == _same_padding(node, kernel.shape, shapes[pad.inputs[0]]):
+            node.inputs[0] = pad.inputs[0]
+            node.set(padding="SAME")
+            changed = True
     return changed
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from coldchain.compiler.graph.errors import brief
 from coldchain.compiler.sources.base import Request
+from coldchain.compiler.sources.safety import needs_trust
 from coldchain.compiler.user_code import user_object
 from coldchain_registry.errors import Refused, UsageError
 
@@ -45,10 +46,8 @@ def refuse_stored_code(config: Any, custom: dict[str, Any], request: Request) ->
         runs_symbol = kind == "TFOpLambda" and str(settings.get("function")).startswith(_UNSAFE_SYMBOLS)
         reads_file = isinstance(settings.get("vocabulary"), str)
         if (kind in _CODE_LAYERS and kind not in custom) or runs_symbol or reads_file:
-            raise Refused(
-                f"its {kind} layer {settings.get('name', '')!r} runs code or reads a file when it is loaded.\n"
-                "  Pass --trust-source if you trust whoever made the model."
-            )
+            name = settings.get("name", "")
+            raise needs_trust(f"its {kind} layer {name!r} runs code or reads a file when it is loaded")
         foreign = (
             module and str(module).split(".")[0] not in _KERAS_MODULES and (module, kind) != ("builtins", "function")
         )

@@ -90,11 +90,11 @@ def _scan(graph: Graph, home: Path, trusted: bool) -> None:
                 outside = [path for path in paths or () if not path.resolve().is_relative_to(home.resolve())]
                 if paths is None or outside:
                     what = outside[0] if outside else "a file that is named only when it runs"
-                    raise _needs_trust(f"{node.name} ({node.op}) reads {what}, which is not one of its own assets")
+                    raise needs_trust(f"{node.name} ({node.op}) reads {what}, which is not one of its own assets")
             elif node.op == "PrintV2" and node.attr("output_stream").startswith("file:"):
-                raise _needs_trust(f"{node.name} writes to {node.attr('output_stream')}")
+                raise needs_trust(f"{node.name} writes to {node.attr('output_stream')}")
             elif node.op not in _HARMLESS and any(word in node.op for word in _OUTSIDE):
-                raise _needs_trust(f"{node.name} ({node.op}) reads or writes files")
+                raise needs_trust(f"{node.name} ({node.op}) reads or writes files")
 
 
 def _paths(flow: Flow, place: Place) -> list[Path] | None:
@@ -119,5 +119,5 @@ def _paths(flow: Flow, place: Place) -> list[Path] | None:
     return paths
 
 
-def _needs_trust(what: str) -> Refused:
+def needs_trust(what: str) -> Refused:
     return Refused(f"{what}.\n  Pass --trust-source if you trust whoever made the model.")

@@ -12,7 +12,7 @@ import tensorflow as tf
 from coldchain.compiler.graph.graphdef import to_graph_def
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor, op_def
-from coldchain.compiler.graph.session import session_config
+from coldchain.compiler.graph.session import new_session
 from coldchain.compiler.sources.protos import load_failure
 from coldchain.compiler.sources.safety import VARIABLE_OPS, scan_set_up
 from coldchain.runtimes.arrays import Array, as_array
@@ -73,9 +73,7 @@ def start_session(
     graph_def = _portable(saved.graph_def, needed - stand_ins.keys())
     graph_def.node.extend(to_graph_def(Graph(Body(stand_ins))).node)
     try:
-        with tf.Graph().as_default() as imported:
-            tf.import_graph_def(graph_def, name="")
-        session = tf.compat.v1.Session(graph=imported, config=session_config())
+        session = new_session(graph_def)
         if restore:
             session.run(restore, feeds_in(feeds, session))
         elif saved.checkpoint:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.graph.calls import inline_calls
@@ -89,9 +88,7 @@ def _spec(tensor: Any) -> TensorSpec:
 
 
 def _array(tensor: Any) -> Array:
-    if tensor.dtype == tf.string:
-        return as_array(tensor.numpy())
-    return np.asarray(tensor.numpy())
+    return as_array(tensor.numpy())
 
 
 def _tensor(value: Array, spec: TensorSpec) -> Any:

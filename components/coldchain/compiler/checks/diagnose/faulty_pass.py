@@ -9,9 +9,8 @@ from coldchain.compiler.checks.compare.variants import faults
 from coldchain.compiler.checks.diagnose.divergence import first_divergence
 from coldchain.compiler.graph.errors import brief
 from coldchain.compiler.graph.fences import fence_every_op
-from coldchain.compiler.graph.graphdef import to_graph_def
 from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.graph.session import graph_def_runner, without_remapping
+from coldchain.compiler.graph.session import graph_runner, without_remapping
 from coldchain.compiler.passes.optimize import Pass, run_passes
 from coldchain.compiler.passes.remapper import fence_misfires
 from coldchain.compiler.probe_file import Probe
@@ -32,7 +31,7 @@ def judge_graph(graph: Graph, probes: Callable[[], Iterable[Probe]]) -> Judgemen
 
     def judged(fence: Callable[[Graph], object]) -> Judgement:
         fence(fenced := graph.copy())
-        return load_and_judge(lambda: graph_def_runner(to_graph_def(fenced), graph.contract), probes(), graph.contract)
+        return load_and_judge(lambda: graph_runner(fenced), probes(), graph.contract)
 
     with without_remapping():
         check = judged(fence_misfires)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -86,10 +87,8 @@ def _examine(
     nudged: Arrays = {}
     random: set[str] = set()
     if source:
-        try:
+        with suppress(Exception):  # the source's own code runs here, and may raise anything
             nudged = source(moved)
-        except Exception:  # the source's own code runs here, and may raise anything
-            nudged = {}
         for _ in range(repeats or int(not nudged or bool(differing(nudged)))):
             random |= differing(source(probe.inputs))
     mode = tuple(value.tobytes() for value in probe.inputs.values() if not value.ndim and value.dtype != object)

@@ -140,7 +140,9 @@ def _shake(graph: Graph, tolerance: float, exact: Collection[str], largest_corne
                     boxes = suppresses and not index
                     shaken = partial(_shaken_boxes, largest_corner) if boxes else partial(_shaken_scores, node.op)
                     noisy = _add_noise(body, node, index, partial(shaken, tolerance, len(body.nodes)))
-                    starts += [item.name for item in main if scope in _called(graph, item)] if scope else noisy
+                    starts += (
+                        [item.name for item in main if any(x is node for x in graph.within(item))] if scope else noisy
+                    )
     for node in graph.nodes():
         node.op = node.op.removeprefix("Stateless") if node.functions() else node.op
     return starts
@@ -156,16 +158,7 @@ def _discrete_inputs(body: Body, node: Node) -> list[str]:
 
 def _running(graph: Graph, ops: tuple[str, ...]) -> list[Node]:
     """The nodes of the main body that are such an op, or that call one."""
-
-    def runs(node: Node) -> bool:
-        return node.op.startswith(ops) or any(runs(item) for name in node.functions() for item in graph.functions[name])
-
-    return list(filter(runs, graph.main))
-
-
-def _called(graph: Graph, node: Node) -> set[str]:
-    inner = (item for name in node.functions() for item in graph.functions[name])
-    return set(node.functions()).union(*(_called(graph, item) for item in inner))
+    return [node for node in graph.main if any(item.op.startswith(ops) for item in graph.within(node))]
 
 
 def _spare_values(body: Body, node: Node) -> None:

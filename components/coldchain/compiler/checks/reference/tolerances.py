@@ -29,8 +29,8 @@ def precisions(graph: Graph) -> dict[str, Precision]:
     body, found = graph.main, {}
     computed = body.descendants(body.inputs)
     for name, output in zip(graph.contract.outputs, body.outputs, strict=True):
-        nodes = [body.nodes[node] for node in body.ancestors([output]) & computed]
-        precision = max((item for node in nodes for item in _precisions_in(node, graph)), default=_FLOAT32)
+        nodes = [inner for node in body.ancestors([output]) & computed for inner in graph.within(body.nodes[node])]
+        precision = max((item for node in nodes for item in _precisions_in(node)), default=_FLOAT32)
         last = body.nodes[output]
         while last.op in _RELAYS and last.inputs:
             last = body.nodes[last.inputs[0].node]
@@ -38,10 +38,8 @@ def precisions(graph: Graph) -> dict[str, Precision]:
     return found
 
 
-def _precisions_in(node: Node, graph: Graph) -> Iterator[Precision]:
-    if called := node.functions():
-        yield from (item for name in called for inner in graph.functions[name] for item in _precisions_in(inner, graph))
-    elif node.op.startswith(("FakeQuant", "QuantizeAndDequantize")):
+def _precisions_in(node: Node) -> Iterator[Precision]:
+    if node.op.startswith(("FakeQuant", "QuantizeAndDequantize")):
         yield _QUANTIZED
-    elif node.op not in _RELAYS:
+    elif node.op not in _RELAYS and not node.functions():
         yield from (_NARROW[dtype.name] for _, dtype in node.outputs() if dtype.name in _NARROW)

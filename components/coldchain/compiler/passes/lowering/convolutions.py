@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.graph.shapes import Shapes
+from coldchain.compiler.graph.shapes import nodes_with_shapes
 from coldchain.compiler.passes.lowering.rules import build
 
 _OPS = frozenset({"Conv2D", "Conv3D", "DepthwiseConv2dNative"})
@@ -18,15 +18,13 @@ def known_channels(graph: Graph) -> bool:
     The filter gives the number. A grouped convolution takes a multiple of it, so it then fails its check.
     """
     changed = False
-    for body in graph.bodies():
-        shapes = Shapes(graph, body)
-        for node in body:
-            if node.op not in _OPS or (kernel := shapes[node.inputs[1]]) is None or kernel[-2] is None:
-                continue
-            if (shapes[node.inputs[0]] or (None,))[-1] is None:
-                code = partial(_reshaped, len(kernel), kernel[-2])
-                (node.inputs[0],) = build(graph, body, f"{node.name}/input", code, node.inputs[:1], shapes)
-                changed = True
+    for body, node, shapes in nodes_with_shapes(graph):
+        if node.op not in _OPS or (kernel := shapes[node.inputs[1]]) is None or kernel[-2] is None:
+            continue
+        if (shapes[node.inputs[0]] or (None,))[-1] is None:
+            code = partial(_reshaped, len(kernel), kernel[-2])
+            (node.inputs[0],) = build(graph, body, f"{node.name}/input", code, node.inputs[:1], shapes)
+            changed = True
     return changed
 
 
@@ -37,16 +35,14 @@ def _reshaped(rank: int, channels: int, image: Any) -> Any:
 def pad_dilated(graph: Graph) -> bool:
     """Spell out the padding of a dilated convolution. With no stride it does not depend on the image's size."""
     changed = False
-    for body in graph.bodies():
-        shapes = Shapes(graph, body)
-        for node in body:
-            if node.op not in _OPS or node.attr("padding") != "SAME":
-                continue
-            rates, kernel = node.attr("dilations")[1:-1], shapes[node.inputs[1]]
-            if max(rates) > 1 and max(node.attr("strides")) == 1 and kernel and None not in kernel:
-                spans = [0, *((size - 1) * rate for size, rate in zip(kernel[:-2], rates, strict=True) if size), 0]
-                code = partial(tf.pad, paddings=[[span // 2, span - span // 2] for span in spans])
-                (node.inputs[0],) = build(graph, body, f"{node.name}/input", code, node.inputs[:1], shapes)
-                node.set(padding="VALID")
-                changed = True
+    for body, node, shapes in nodes_with_shapes(graph):
+        if node.op not in _OPS or node.attr("padding") != "SAME":
+            continue
+        rates, kernel = node.attr("dilations")[1:-1], shapes[node.inputs[1]]
+        if max(rates) > 1 and max(node.attr("strides")) == 1 and kernel and None not in kernel:
+            spans = [0, *((size - 1) * rate for size, rate in zip(kernel[:-2], rates, strict=True) if size), 0]
+            code = partial(tf.pad, paddings=[[span // 2, span - span // 2] for span in spans])
+            (node.inputs[0],) = build(graph, body, f"{node.name}/input", code, node.inputs[:1], shapes)
+            node.set(padding="VALID")
+            changed = True
     return changed

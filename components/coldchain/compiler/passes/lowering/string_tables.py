@@ -16,7 +16,7 @@ from coldchain.compiler.graph.evaluate import computed
 from coldchain.compiler.graph.matching import operands
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor
-from coldchain.compiler.graph.shapes import Shapes
+from coldchain.compiler.graph.shapes import nodes_with_shapes
 from coldchain.compiler.passes.lowering.rules import build
 from coldchain.runtimes.arrays import Array
 
@@ -33,14 +33,12 @@ def scan_keys(keys: Array, queries: Any) -> Any:
 def string_tables(search: Search) -> Callable[[Graph], bool]:
     def search_tables(graph: Graph) -> bool:
         changed = False
-        for body in graph.bodies():
-            shapes = Shapes(graph, body)
-            for node in body:
-                if node.op == "Max" and (table := _table(graph, body, node)):
-                    keys, queries = table
-                    places = build(graph, body, node.name, partial(search, keys), [queries], shapes)
-                    node.become("Identity", places, T=tf.int32)
-                    changed = True
+        for body, node, shapes in nodes_with_shapes(graph):
+            if node.op == "Max" and (table := _table(graph, body, node)):
+                keys, queries = table
+                places = build(graph, body, node.name, partial(search, keys), [queries], shapes)
+                node.become("Identity", places, T=tf.int32)
+                changed = True
         return changed
 
     return search_tables

@@ -16,6 +16,7 @@ from coldchain.compiler.checks.sessions import session_of
 from coldchain.compiler.graph.flow import RELAY_OPS, Place
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Node, Tensor
+from coldchain.compiler.graph.session import session_runner
 from coldchain.runtimes.arrays import Arrays
 from coldchain_registry.bundle import TensorSpec
 
@@ -36,13 +37,11 @@ def non_finite_feeds(graph: Graph, hints: Hints, inputs: Mapping[str, TensorSpec
     tested = [name for name in reads if ops[name] & (_TESTS | _ABSORBING) and not ops[name] & LOOPS][:_MOST_INPUTS]
     if not tested:
         return
-    tensors = {name: spec.tensor for name, spec in graph.contract.inputs.items()}
     with closing(session_of(_watched(graph, [read for name in tested for read in reads[name]]))) as session:
 
         def is_contained(feed: Arrays) -> bool:
             try:
-                fetches = [spec.tensor for spec in graph.contract.outputs.values()]
-                session.run(fetches, {tensors[name]: value for name, value in feed.items()})
+                session_runner(session, graph.contract)(feed)
             except tf.errors.OpError:
                 return False
             return True

@@ -1,10 +1,11 @@
-"""Numbers in the cells of a table, written with a decimal point or a decimal comma."""
+"""Flags and numbers in the cells of a table. A number may have a decimal point or a decimal comma."""
 
 import re
 from typing import Any
 
 import numpy as np
 
+from coldchain.runtimes.arrays import Array
 from coldchain_registry.errors import UsageError
 
 _NUMBER = r"(?i)[-+]?(?:(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:e[-+]?[0-9]+)?|nan|inf|infinity)"
@@ -19,31 +20,37 @@ def is_number(cell: str) -> bool:
     return bool(re.fullmatch(_NUMBER, _tidy(cell)))
 
 
-def parsed_cells(rows: Any, columns: list[int], delimiter: str, file: str) -> Any:
-    """Those columns, as text that NumPy reads. Where a mark may be a decimal or a thousands mark, this refuses."""
-    cells = rows[list(dict.fromkeys(columns))].map(_tidy)
-
-    def where(test: Any) -> Any:
-        return cells.map(lambda cell: bool(test(cell))).to_numpy(bool)
-
-    def refuse(wrong: Any, why: str) -> None:
-        if wrong.any():
-            row, column = np.argwhere(wrong)[0]
-            place = f"Row {cells.index[row]}, column {cells.columns[column] + 1} of {file}"
-            raise UsageError(f"{place} has {cells.iat[row, column][:40]!r}, {why}")
-
-    refuse(
-        ~where(re.compile(_NUMBER).fullmatch), "which is not a number. Write it like 1234.5, or nan if it is missing."
+def number_cells(cells: Any, delimiter: str, file: str) -> Any:
+    """The cells as text that NumPy reads. Raises `UsageError` where a mark may be a decimal or a thousands mark."""
+    cells = cells.map(_tidy)
+    numbers, commas, points, unclear = (
+        _matching(cells, pattern) for pattern in (_NUMBER, ".*,.*", r".*\..*", _MAY_BE_THOUSANDS)
     )
-    commas, points = where(lambda cell: "," in cell), where(lambda cell: "." in cell)
-    unclear = where(re.compile(_MAY_BE_THOUSANDS).fullmatch)
+    _refuse(cells, ~numbers, file, "which is not a number. Write it like 1234.5, or nan if it is missing.")
     advice = "Write every number like 1234.5, with no thousands mark."
     if points.any():
-        refuse(commas, f"and other numbers have a decimal point. {advice}")
+        _refuse(cells, commas, file, f"and other numbers have a decimal point. {advice}")
     for marked in (commas, points) if delimiter == ";" else (commas,):
         if not (marked & ~unclear).any():
-            refuse(marked, f"where the mark may stand for decimals or for thousands. {advice}")
+            _refuse(cells, marked, file, f"where the mark may stand for decimals or for thousands. {advice}")
     return cells.map(lambda cell: cell.replace(",", ".")) if commas.any() else cells
+
+
+def flag_cells(cells: Any, file: str) -> Array:
+    words = cells.map(lambda cell: cell.strip().lower())
+    true, false = (_matching(words, pattern) for pattern in (r"true|yes|1|1\.0", r"false|no|0|0\.0"))
+    _refuse(cells, ~(true | false), file, "which is not true or false.")
+    return true
+
+
+def _matching(cells: Any, pattern: str) -> Array:
+    return np.asarray(cells.map(re.compile(pattern).fullmatch), bool)
+
+
+def _refuse(cells: Any, wrong: Array, file: str, why: str) -> None:
+    for row, column in np.argwhere(wrong)[:1]:
+        place = f"Row {cells.index[row]}, column {cells.columns[column] + 1} of {file}"
+        raise UsageError(f"{place} has {cells.iat[row, column][:40]!r}, {why}")
 
 
 def _tidy(cell: str) -> str:

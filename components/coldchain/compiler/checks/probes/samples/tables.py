@@ -3,12 +3,11 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from coldchain.compiler.checks.probes.samples.cells import parsed_cells
+from coldchain.compiler.checks.probes.samples.cells import flag_cells, number_cells
 from coldchain.compiler.checks.probes.samples.columns import find_columns
 from coldchain.compiler.checks.probes.samples.fitting import Inputs, batch_rows, converted, listed
 from coldchain.compiler.checks.probes.samples.table_file import read_table
@@ -34,14 +33,14 @@ def table_feeds(path: Path, inputs: Inputs) -> Iterator[Arrays]:
     numeric = [
         column for name, spec in inputs.items() if spec.dtype not in ("string", "bool") for column in columns[name]
     ]
-    numbers = parsed_cells(rows, numeric, delimiter, path.name)
+    numbers = number_cells(rows[list(dict.fromkeys(numeric))], delimiter, path.name)
     arrays = {}
     for name, spec in inputs.items():
         cells = rows[columns[name]]
         if spec.dtype == "string":
             values = as_array(cells.to_numpy(object))
         elif spec.dtype == "bool":
-            values = _flags(cells, path.name)
+            values = flag_cells(cells, path.name)
         else:
             values = _typed(numbers[columns[name]].to_numpy(str), whole="int" in spec.dtype)
         arrays[name] = converted(values, spec, f"{name} in {path.name}")
@@ -53,17 +52,6 @@ def _typed(cells: Array, *, whole: bool) -> Array:
     if whole and all(re.fullmatch(r"[-+]?\d{1,19}", cell) and abs(int(cell)) < 2**63 for cell in cells.flat):
         return cells.astype(np.int64)
     return cells.astype(np.float64)
-
-
-def _flags(cells: Any, file: str) -> Array:
-    words = cells.map(lambda cell: cell.strip().lower())
-    true, false = words.isin(["true", "yes", "1", "1.0"]), words.isin(["false", "no", "0", "0.0"])
-    if len(wrong := np.argwhere(~(true | false).to_numpy())):
-        row, column = wrong[0]
-        raise UsageError(
-            f"Row {cells.index[row]} of {file} has {cells.iat[row, column]!r}, which is not true or false."
-        )
-    return np.asarray(true.to_numpy(bool))
 
 
 def _feeds(arrays: Arrays, inputs: Inputs, count: int) -> Iterator[Arrays]:

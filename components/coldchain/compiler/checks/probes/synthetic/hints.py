@@ -69,11 +69,7 @@ def _computed_from(place: Place, node: Node, index: int) -> list[int]:
 class Hints:
     def __init__(self, graph: Graph) -> None:
         self._flow = Flow(graph)
-        self._onward: defaultdict[Place, list[Place]] = defaultdict(list)
         self._readers: defaultdict[Place, list[tuple[Node, int]]] = defaultdict(list)
-        for place, sources in self._flow.sources.items():
-            for source in sources:
-                self._onward[source].append(place)
         for scope, body in self._flow.bodies.items():
             for node in body:
                 for index, tensor in enumerate(node.inputs):
@@ -134,7 +130,7 @@ class Hints:
         seen, pending = {start}, [start]
         while pending:
             place = pending.pop()
-            following = list(self._onward[place])
+            following = list(self._flow.onward[place])
             for node, index in self._readers[place]:
                 yield place.scope, node, index
                 following += [Place(place.scope, Tensor(node.name, port)) for port in ports(place, node, index)]

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from coldchain.compiler.checks.differences import widened
+from coldchain.compiler.checks.probes.edges.sizes import resized
 from coldchain.compiler.checks.probes.wrapper.constants import Constant
 from coldchain.runtimes.arrays import Array, Arrays, is_float
 from coldchain_registry.bundle import TensorSpec
@@ -36,7 +37,7 @@ def unusual_feeds(
     floats = [name for name in free if is_float(feed[name])]
     integers = [name for name in free if feed[name].dtype.kind in "iu"]
     texts = [name for name in free if feed[name].dtype == object]
-    base = _resized(feed, specs, 0, min(_MOST_ROWS, _affordable(_resized(feed, specs, 0, 1))))
+    base = resized(feed, specs, {0: min(_MOST_ROWS, _affordable(resized(feed, specs, {0: 1})))})
     for names in filter(None, (floats, integers)):
         for factor in _FACTORS:
             yield (
@@ -64,24 +65,15 @@ def unusual_feeds(
 
 
 def _sizes(feed: Arrays, specs: Mapping[str, TensorSpec], long: int) -> Iterator[Unusual]:
-    one_row = _resized(feed, specs, 0, 1)
+    one_row = resized(feed, specs, {0: 1})
     for axis in sorted({axis for spec in specs.values() for axis, size in enumerate(spec.shape or ()) if size is None}):
         for length in (1, long):
-            resized = _resized(one_row, specs, axis, min(length, _affordable(_resized(one_row, specs, axis, 1))))
-            yield f"inputs of another length along axis {axis}", [resized]
+            size = min(length, _affordable(resized(one_row, specs, {axis: 1})))
+            yield f"inputs of another length along axis {axis}", [resized(one_row, specs, {axis: size})]
 
 
 def _affordable(unit: Arrays) -> int:
     return max(2, _MOST_VALUES // max(sum(value.size for value in unit.values()), 1))
-
-
-def _resized(feed: Arrays, specs: Mapping[str, TensorSpec], axis: int, length: int) -> Arrays:
-    """Cut or repeated along an axis, in each input whose size is free there."""
-    return feed | {
-        name: value.take(np.arange(length), axis, mode="wrap")
-        for name, value in feed.items()
-        if (specs[name].shape or ())[axis : axis + 1] == (None,) and value.size
-    }
 
 
 def _scaled(base: Arrays, names: Sequence[str], factors: Callable[[tuple[int, ...]], Array]) -> Arrays:
