@@ -29,7 +29,7 @@ from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.session import graph_runner
 from coldchain.compiler.passes.optimize import OPTIMIZATIONS, run_passes
 from coldchain.compiler.probe_file import Probe, read_probes
-from coldchain.compiler.stages.unoptimized import plain_graphs
+from coldchain.compiler.stages.unoptimized import unoptimized_graphs
 from coldchain.examples.digits import build_model
 from coldchain.runtimes.arrays import Runner, is_float
 from coldchain.workflows.local import local_work
@@ -82,7 +82,7 @@ def _own(scratch: Path) -> Iterator[Case]:
 
 def _recorded(case: Case, samples: Path | None) -> tuple[Graph, list[Probe]]:
     with local_work(case.file, Recipe.of(**case.recipe, samples=samples), Services(None)) as work:
-        graph = plain_graphs(work.job(), work.reference).graph
+        graph = unoptimized_graphs(work.job(), work.reference).graph
         return graph, list(read_probes(work.reference, graph.contract))
 
 

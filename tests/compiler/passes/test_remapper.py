@@ -13,7 +13,7 @@ import coldchain
 from coldchain.compiler.checks.diagnose.faulty_pass import RUNTIME_REWRITES
 from coldchain.compiler.graph.fences import FENCE
 from coldchain.compiler.graph.graphdef import from_graph_def, to_graph_def
-from coldchain.compiler.passes.remapper import fence_misfires
+from coldchain.compiler.passes.remapper import fence_wrong_fusions
 from tests.compiler.checks.graphs import frozen, save
 from tests.models import normal, ops_in, run_bundle
 from tests.saving import assert_computes, freeze, save_tf2, tf1_session, v1
@@ -138,7 +138,7 @@ def test_what_tensorflow_mistakes_is_right_once_it_is_fenced(name):
     expected = build(tf.constant(x)).numpy()
     for functional in (True, False) if " in a " in name else (True,):
         graph = graph_of(shape, build, functional)
-        assert fence_misfires(graph)
+        assert fence_wrong_fusions(graph)
         assert is_right_by_default(graph, x, expected)
 
 
@@ -146,7 +146,7 @@ def test_what_tensorflow_mistakes_is_right_once_it_is_fenced(name):
 def test_what_tensorflow_fuses_rightly_is_left_to_it(name):
     shape, build = FUSED_RIGHTLY[name]
     graph, x = graph_of(shape, build), normal(*shape, seed=3)
-    assert not fence_misfires(graph)
+    assert not fence_wrong_fusions(graph)
     assert is_right_by_default(graph, x, build(tf.constant(x)).numpy())
 
 

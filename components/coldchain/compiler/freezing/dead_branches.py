@@ -92,7 +92,7 @@ def _resolve_switches(body: Body, taken: dict[str, int]) -> bool:
                     dead.add(node.name)
             elif any(map(is_dead, node.inputs)) or not dead.isdisjoint(node.after):
                 dead.add(node.name)
-    if not switches or dead & body.ends:
+    if not switches or dead & body.boundary:
         return False
     moved = {Tensor(name, 1): Tensor(name) for name, side in switches.items() if side and name not in dead}
     for node in body:

@@ -1,4 +1,4 @@
-"""Turning a written variable into plain values: each write computes the next value, and each read takes the latest.
+"""Turning a written variable into tensors: each write computes the next value, and each read takes the latest.
 
 A TF2 loop or branch that writes the variable counts as one write, whose result is the value that it ends with.
 """
@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.freezing.resources import READ_OPS, Resources
-from coldchain.compiler.freezing.variables import read_plainly
+from coldchain.compiler.freezing.variables import read_from_value
 from coldchain.compiler.graph.calls import WHILE_OPS, branches
 from coldchain.compiler.graph.flow import Place
 from coldchain.compiler.graph.model import Body
@@ -38,14 +38,14 @@ class WrittenVariable:
                 self.writes.setdefault(scope, {})[node.name] = node
 
     def obstacle(self) -> str | None:
-        """What prevents `make_plain`, if anything."""
+        """What prevents `functionalize`, if anything."""
         if self.resources.is_table(self.root):
             return "it is a lookup table"
         if any(self.root in roots and len(roots) > 1 for roots in self.resources.held.values()):
             return "the model chooses between variables as it runs"
         for use in self.resources.uses[self.root]:
             if use.node.op not in READ_OPS and _kind(use.node) not in (*_WHOLE, *_SCATTERS, _SLICE):
-                return f"{use.node.op} has no plain equivalent"
+                return f"{use.node.op} has no stateless equivalent"
         for scope, writes in self.writes.items():
             body, direct = self.bodies[scope], {node.name for node, _ in self._accesses(scope)}
             conditional = body.descendants(node.name for node in body if node.op.endswith("Switch"))
@@ -58,14 +58,14 @@ class WrittenVariable:
                     return f"the graph does not say whether {min(unordered)} or {name} runs first"
         return None
 
-    def make_plain(self, dtype: Any) -> Tensor:
+    def functionalize(self, dtype: Any) -> Tensor:
         """Rewrite the variable's reads and writes, and return its value after the call."""
         last = self._chain("", dtype)
         for use in self.resources.uses[self.root]:
             if use.writes:
-                _write_plainly(self.bodies[use.scope], use.node, dtype)
+                _write_to_value(self.bodies[use.scope], use.node, dtype)
             else:
-                read_plainly(self.bodies[use.scope], use, dtype)
+                read_from_value(self.bodies[use.scope], use, dtype)
         return last
 
     def _holds(self, scope: str, tensor: Tensor) -> bool:
@@ -122,7 +122,7 @@ def _may_be_skipped(body: Body, node: Node, conditional: set[str]) -> bool:
     return any(body.nodes[name].op.endswith("Switch") for name in body.ancestors([node.name], inside))
 
 
-def _write_plainly(body: Body, node: Node, dtype: Any) -> None:
+def _write_to_value(body: Body, node: Node, dtype: Any) -> None:
     kind = _kind(node)
     if kind == _SLICE:
         node.op = "TensorStridedSliceUpdate"

@@ -1,6 +1,6 @@
 """Variables that are both written and needed: scratch space within one call, or state between calls.
 
-If, once its writes are plain ops, no output depends on the value from before the call, a variable was only scratch
+If, once its writes are stateless ops, no output depends on the value from before the call, a variable was only scratch
 space. Otherwise it is state, which becomes an extra input and output if the user asks for that.
 """
 
@@ -11,12 +11,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from coldchain.compiler.freezing.plain_writes import WrittenVariable
+from coldchain.compiler.freezing.functional_writes import WrittenVariable
 from coldchain.compiler.freezing.resources import Resources
 from coldchain.compiler.freezing.variables import read_variables
 from coldchain.compiler.freezing.writes import feeding
 from coldchain.compiler.graph.flow import Flow
-from coldchain.compiler.graph.inputs_outputs import name_ends
+from coldchain.compiler.graph.inputs_outputs import apply_contract
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.sources.base import Source
@@ -54,7 +54,7 @@ def make_state_explicit(graph: Graph, source: Source, *, allowed: bool) -> list[
     initial = dict(zip(roots, read_variables(resources, roots), strict=True))
     dtypes = {root: tf.as_dtype(value.dtype) for root, value in initial.items()}
     last = {
-        root: body.add("Identity", "next_state", [variables[root].make_plain(dtype)], T=dtype).output
+        root: body.add("Identity", "next_state", [variables[root].functionalize(dtype)], T=dtype).output
         for root, dtype in dtypes.items()
     }
     for root in roots:
@@ -114,5 +114,5 @@ def _expose(graph: Graph, source: Source, carried: dict[str, tuple[Tensor, Array
         body.outputs.append(last.node)
         inputs[name] = outputs[f"next_{name}"] = TensorSpec(tensor="", dtype=dtype.name, shape=initial.shape)
         state.append(State(root, name, f"next_{name}", initial))
-    name_ends(graph, Contract(inputs=inputs, outputs=outputs, state={item.input: item.output for item in state}))
+    apply_contract(graph, Contract(inputs=inputs, outputs=outputs, state={item.input: item.output for item in state}))
     return state

@@ -89,7 +89,7 @@ def _contents(resources: Resources, root: str, key_type: Any, value_type: Any) -
 
 
 def _occupied(resources: Resources, root: str, keys: Array, values: Array, key_type: Any) -> tuple[Array, Array]:
-    """A dense table exports all its buckets. It rejects a lookup of the keys that mark the empty and deleted ones."""
+    """The used buckets of a dense table. It exports them all, and rejects lookups of its empty and deleted keys."""
 
     def find(part: Array) -> list[tuple[Array, Array]]:
         def op(handle: Any) -> Any:

@@ -28,7 +28,7 @@ def freeze_variables(resources: Resources) -> bool:
     dtypes = {root: tf.as_dtype(value.dtype) for root, value in values.items()}
     for root, value in values.items():
         for use in resources.uses[root]:
-            read_plainly(resources.flow.bodies[use.scope], use, dtypes[root])
+            read_from_value(resources.flow.bodies[use.scope], use, dtypes[root])
         resources.graph.main.nodes[root].become_constant(value)
     resources.retype(dtypes)
     _keep_shapes(resources, values)
@@ -47,7 +47,7 @@ def read_variables(resources: Resources, roots: list[str]) -> list[Array]:
     return resources.source.on_handles([(root, partial(read, root)) for root in roots])
 
 
-def read_plainly(body: Body, use: Use, dtype: Any) -> None:
+def read_from_value(body: Body, use: Use, dtype: Any) -> None:
     """Turn an op that reads through a handle into the one that reads the same from a value."""
     node = use.node
     match node.op:

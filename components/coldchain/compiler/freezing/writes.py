@@ -45,7 +45,7 @@ def _ever_needed(resources: Resources, written: list[str]) -> set[str]:
 
 
 def _is_read_only(resources: Resources, root: str) -> bool:
-    """Filling a read-only table that was filled when the source was opened does nothing."""
+    """Whether `root` is a read-only table. It was filled on opening the source, so filling it again does nothing."""
     return resources.graph.main.nodes[root].op.startswith("HashTable")
 
 

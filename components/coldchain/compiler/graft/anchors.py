@@ -45,7 +45,7 @@ def _numbers(line: str) -> list[float] | None:
 
 
 def _listed(lines: list[str], file: str) -> list[float]:
-    """Lines of text above the numbers are a title or a header."""
+    """The anchors in a text file. Lines of text above the numbers are skipped as a title or a header."""
     rows: dict[int, list[float]] = {}
     for number, whole in enumerate(lines, 1):
         line, where = re.sub(r"(?i)^anchors\s*[=:]", "", whole), f"Line {number} of {file}"

@@ -7,7 +7,7 @@ from typing import TypeVar
 import tensorflow as tf
 
 from coldchain.compiler.freezing.freeze import Frozen
-from coldchain.compiler.graft.join import absorb, connect, end_nodes, set_ends
+from coldchain.compiler.graft.join import absorb, connect, input_output_nodes, set_inputs_outputs
 from coldchain.compiler.graft.piece import Graft, frozen_piece, user_graft
 from coldchain.compiler.graft.yolo import yolo_graft
 from coldchain.config.recipe import Recipe
@@ -46,7 +46,7 @@ def attach_grafts(frozen: Frozen, recipe: Recipe) -> Grafted:
 
 
 def _after(model: Frozen, graft: Graft, new: Specs, also_reads: Specs, *, trusted: bool) -> Frozen:
-    """`also_reads` holds inputs of the model that the function gets too, with the shapes that they must now have."""
+    """Attach a graft to the outputs. `also_reads` holds the inputs that it gets too, with their new shapes."""
     graph, old = model.graph.copy(), model.graph.contract
     state = {name: old.outputs[name] for name in old.state.values()}
     results = {name: spec for name, spec in old.outputs.items() if name not in state}
@@ -55,14 +55,14 @@ def _after(model: Frozen, graft: Graft, new: Specs, also_reads: Specs, *, truste
     made = piece.graph.contract.outputs
     _require_free(made, {**old.inputs, **new, **state}, f"The graft {graft.label} returns", "an input")
 
-    inputs, outputs = end_nodes(graph)
+    inputs, outputs = input_output_nodes(graph)
     for name, spec in also_reads.items():
         graph.main.nodes[inputs[name]].set(shape=tf.TensorShape(spec.shape))
     takes, gives = absorb(graph, piece.graph, "graft")
     for name in (*results, *also_reads):
         connect(graph, takes[name], inputs[name] if name in also_reads else outputs[name])
     contract = Contract(inputs={**old.inputs, **also_reads, **new}, outputs=made | state, state=old.state)
-    set_ends(graph, contract, takes | inputs, outputs | gives)
+    set_inputs_outputs(graph, contract, takes | inputs, outputs | gives)
 
     def run(feed: Arrays) -> Arrays:
         raw = model.reference(_only(feed, old.inputs))
@@ -72,7 +72,7 @@ def _after(model: Frozen, graft: Graft, new: Specs, also_reads: Specs, *, truste
 
 
 def _before(model: Frozen, graft: Graft, new: Specs, *, trusted: bool) -> tuple[Frozen, Callable[[Arrays], Arrays]]:
-    """The function computes some of the model's inputs. With no new inputs, it gets the model's own."""
+    """Attach a graft that computes some of the model's inputs. With no `new` inputs, it gets the model's own."""
     graph, old = model.graph.copy(), model.graph.contract
     open_inputs = {name: spec for name, spec in old.inputs.items() if name not in old.state}
     piece = frozen_piece(graft, new or open_inputs, trusted=trusted)
@@ -89,14 +89,14 @@ def _before(model: Frozen, graft: Graft, new: Specs, *, trusted: bool) -> tuple[
         new, {**kept, **old.outputs}, "A graft input is called", "an output, or an input that the graft leaves"
     )
 
-    inputs, outputs = end_nodes(graph)
+    inputs, outputs = input_output_nodes(graph)
     takes, gives = absorb(graph, piece.graph, "pre_graft")
     for name in made:
         connect(graph, inputs[name], gives[name])
     for name in takes.keys() & kept.keys():
         connect(graph, takes[name], inputs[name])
     contract = Contract(inputs={**(new or open_inputs), **kept}, outputs=old.outputs, state=old.state)
-    set_ends(graph, contract, takes | _only(inputs, kept), outputs)
+    set_inputs_outputs(graph, contract, takes | _only(inputs, kept), outputs)
 
     def prepare(feed: Arrays) -> Arrays:
         return _only(feed, kept) | piece.reference(_only(feed, takes))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from coldchain.compiler.graph.inputs_outputs import infer_output_shapes, name_ends
+from coldchain.compiler.graph.inputs_outputs import apply_contract, infer_output_shapes
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Tensor
 from coldchain_registry.bundle import Contract
@@ -17,11 +17,11 @@ def absorb(graph: Graph, piece: Graph, scope: str) -> tuple[dict[str, str], dict
         node.rename_functions(functions)
     graph.functions |= {functions[name]: function for name, function in piece.functions.items()}
     names = graph.main.adopt(piece.main, f"{scope}/")
-    inputs, outputs = end_nodes(piece)
+    inputs, outputs = input_output_nodes(piece)
     return {name: names[node] for name, node in inputs.items()}, {name: names[node] for name, node in outputs.items()}
 
 
-def end_nodes(graph: Graph) -> tuple[dict[str, str], dict[str, str]]:
+def input_output_nodes(graph: Graph) -> tuple[dict[str, str], dict[str, str]]:
     contract, body = graph.contract, graph.main
     return dict(zip(contract.inputs, body.inputs, strict=True)), dict(zip(contract.outputs, body.outputs, strict=True))
 
@@ -31,10 +31,10 @@ def connect(graph: Graph, placeholder: str, to: str) -> None:
     node.become("Identity", [Tensor(to)], T=node.attr("dtype"))
 
 
-def set_ends(graph: Graph, contract: Contract, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
-    """Give the graph new ends, and drop what they do not need."""
+def set_inputs_outputs(graph: Graph, contract: Contract, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
+    """Give the graph new inputs and outputs, and drop what they do not need."""
     graph.main.inputs = [inputs[name] for name in contract.inputs]
     graph.main.outputs = [outputs[name] for name in contract.outputs]
     graph.prune()
-    name_ends(graph, contract)
+    apply_contract(graph, contract)
     infer_output_shapes(graph)

@@ -73,8 +73,10 @@ def _results(returned: Any, label: str) -> dict[str, Any]:
     for name, value in returned.items():
         if not isinstance(name, str) or not name or not (tf.is_tensor(value) or isinstance(value, np.ndarray)):
             raise UsageError(f"The graft {label} must return named tensors, but {name!r} is {type(value).__name__}.")
-    plain = (np.ndarray, tf.Variable)
-    return {name: tf.convert_to_tensor(item) if isinstance(item, plain) else item for name, item in returned.items()}
+    convertible = (np.ndarray, tf.Variable)
+    return {
+        name: tf.convert_to_tensor(item) if isinstance(item, convertible) else item for name, item in returned.items()
+    }
 
 
 @contextmanager

@@ -41,10 +41,10 @@ def yolo_graft(
     images = {name: spec for name, spec in model.inputs.items() if spec.shape is None or len(spec.shape) == 4}
     heads = {name: spec for name, spec in model.outputs.items() if name not in model.state.values()}
     if len(images) != 1 or any(spec.shape is None or len(spec.shape) not in (4, 5) for spec in heads.values()):
-        ends = ", ".join(f"{name} {spec.describe()}" for name, spec in (model.inputs | heads).items())
+        found = ", ".join(f"{name} {spec.describe()}" for name, spec in (model.inputs | heads).items())
         raise UsageError(
             f"The {YOLO} graft needs one image input, and outputs that are all [batch, rows, columns, channels]. "
-            f"The model has {ends}.\n  Choose the heads with --output."
+            f"The model has {found}.\n  Choose the heads with --output."
         )
     ((image, spec),) = images.items()
     shape = spec.shape or (1, None, None, None)

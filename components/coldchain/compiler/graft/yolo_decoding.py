@@ -103,7 +103,7 @@ def _suppressed(boxes: Any, scores: Any, least: Any, overlap: Any, decoder: Deco
 
 
 def _in_original(boxes: Any, network: Any, original: Any, decoder: Decoder) -> Any:
-    """A letterboxed image was scaled to fit and centred, both to whole pixels."""
+    """The boxes in the original image's pixels. A letterboxed image was scaled and centred, both to whole pixels."""
     shown = tf.floor(original * tf.reduce_min(network / original) + 0.501) if decoder.letterbox else network
     shown = tf.maximum(shown, 1.0)
     offset, scale = (tf.concat([part, part], 0) for part in (tf.floor((network - shown) / 2), original / shown))

@@ -15,7 +15,7 @@ from coldchain.runtimes.arrays import Array, as_array
 
 def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array] | None:
     """Run `node` with TensorFlow's own kernel. None means that it has none here, or that it rejects these inputs."""
-    attrs = {item.name: _plain(node.attr(item.name), item.type) for item in op_def(node.op).attr}
+    attrs = {item.name: _eager_attr(node.attr(item.name), item.type) for item in op_def(node.op).attr}
     try:
         results = execute_op(node.op, inputs, attrs, len(node.outputs()))
     except (tf.errors.OpError, TypeError, ValueError):
@@ -23,7 +23,7 @@ def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array] | None:
     return [as_array(np.asarray(result.numpy(), dtype=result.dtype.as_numpy_dtype)) for result in results]
 
 
-def _plain(value: Any, kind: str) -> Any:
+def _eager_attr(value: Any, kind: str) -> Any:
     if kind == "type":
         return value.as_datatype_enum
     if kind == "list(type)":

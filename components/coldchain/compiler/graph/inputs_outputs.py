@@ -1,4 +1,4 @@
-"""Giving a graph its inputs and outputs: cutting it, pinning tensors and naming the ends."""
+"""Giving a graph its inputs and outputs: cutting it, pinning tensors and naming them."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -42,15 +42,15 @@ def pinned_value(tensor: str, text: str, dtype: Any) -> Array:
     raise UsageError(f"Cannot pin {tensor} to {text!r}: it is a {dtype.name} tensor. Write true, 3, 0.5 or [1, 2].")
 
 
-def cut(graph: Graph, ends: Contract, pins: Mapping[Tensor, Array]) -> None:
-    """Make `ends` the graph's inputs and outputs, each a node of its own that bears its name, and drop the rest."""
+def cut(graph: Graph, contract: Contract, pins: Mapping[Tensor, Array]) -> None:
+    """Give the graph the inputs and outputs of `contract`, each a node of its own and name, and drop the rest."""
     body = graph.main
     stand_ins: dict[Tensor, Tensor] = {}
     body.inputs, body.outputs = [], []
-    for spec in ends.outputs.values():
+    for spec in contract.outputs.values():
         tensor = Tensor.parse(spec.tensor)
         body.outputs.append(body.add("Identity", "output", [tensor], T=tf.as_dtype(spec.dtype)).name)
-    for spec in ends.inputs.values():
+    for spec in contract.inputs.values():
         node = body.add("Placeholder", "input", dtype=tf.as_dtype(spec.dtype), shape=tf.TensorShape(spec.shape))
         stand_ins[Tensor.parse(spec.tensor)] = node.output
         body.inputs.append(node.name)
@@ -60,13 +60,13 @@ def cut(graph: Graph, ends: Contract, pins: Mapping[Tensor, Array]) -> None:
     fed = {old.node: new.node for old, new in stand_ins.items() if body.nodes[old.node].op.startswith("Placeholder")}
     body.redirect(stand_ins, fed)
     graph.prune()
-    name_ends(graph, ends)
+    apply_contract(graph, contract)
 
 
-def name_ends(graph: Graph, ends: Contract) -> None:
-    """Rename the main body's inputs and outputs after `ends`, which is in the same order, and set the contract."""
+def apply_contract(graph: Graph, contract: Contract) -> None:
+    """Set the contract, and rename the main body's inputs and outputs after its own, which are in the same order."""
     body = graph.main
-    wanted = [*ends.inputs, *ends.outputs]
+    wanted = [*contract.inputs, *contract.outputs]
     valid = [Body().fresh_name(name) for name in wanted]
     rename_nodes(body, {name: f"{name}/inner" for name in dict.fromkeys(valid) if name in body.nodes})
     rename_nodes(body, dict(zip([*body.inputs, *body.outputs], valid, strict=True)))
@@ -75,8 +75,8 @@ def name_ends(graph: Graph, ends: Contract) -> None:
         pairs = zip(specs.items(), nodes, strict=True)
         return {name: spec.model_copy(update={"tensor": f"{node}:0"}) for (name, spec), node in pairs}
 
-    inputs, outputs = renamed(ends.inputs, body.inputs), renamed(ends.outputs, body.outputs)
-    graph.contract = Contract(inputs=inputs, outputs=outputs, state=ends.state)
+    inputs, outputs = renamed(contract.inputs, body.inputs), renamed(contract.outputs, body.outputs)
+    graph.contract = Contract(inputs=inputs, outputs=outputs, state=contract.state)
 
 
 def infer_output_shapes(graph: Graph) -> None:

@@ -51,7 +51,8 @@ class Body:
         return iter(list(self.nodes.values()))
 
     @property
-    def ends(self) -> set[str]:
+    def boundary(self) -> set[str]:
+        """The inputs, outputs and effects, which no rewrite may remove."""
         return {*self.inputs, *self.outputs, *self.effects}
 
     def copy(self) -> "Body":
@@ -155,7 +156,7 @@ class Body:
                 node.after = list(dict.fromkeys(node.after))
 
     def prune(self) -> None:
-        needed = self.ancestors(self.ends)
+        needed = self.ancestors(self.boundary)
         self.nodes = {name: node for name, node in self.nodes.items() if name in needed}
 
 

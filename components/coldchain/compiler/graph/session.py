@@ -41,12 +41,12 @@ def session_config() -> Any:
     return config
 
 
-def session_runner(session: Any, ends: Contract, pins: Arrays | None = None) -> Runner:
-    """Feed and fetch a session's tensors under the names in `ends`. `pins` is fed on every call."""
-    fetches = {name: spec.tensor for name, spec in ends.outputs.items()}
+def session_runner(session: Any, contract: Contract, pins: Arrays | None = None) -> Runner:
+    """Feed and fetch a session's tensors under the names in `contract`. `pins` is fed on every call."""
+    fetches = {name: spec.tensor for name, spec in contract.outputs.items()}
 
     def run(feed: Arrays) -> Arrays:
-        tensors = {spec.tensor: feed[name] for name, spec in ends.inputs.items()}
+        tensors = {spec.tensor: feed[name] for name, spec in contract.inputs.items()}
         return {name: as_array(value) for name, value in session.run(fetches, tensors | (pins or {})).items()}
 
     return run

@@ -1,7 +1,7 @@
 """Drop nodes that only hand on their input, among them the gradient markers left over from training.
 
-The ends of a body stay. So does an Identity that waits for something or is waited for, or that reads a TF1 Switch:
-those carry control flow.
+A body's inputs and outputs stay. So does an Identity that waits for something or is waited for, or that reads a TF1
+Switch: those carry control flow.
 """
 
 from coldchain.compiler.graph.model import Graph
@@ -13,7 +13,7 @@ _PASS_THROUGH = frozenset({"Identity", "IdentityN", "StopGradient", "PreventGrad
 def drop_identities(graph: Graph) -> bool:
     changed = False
     for body in graph.bodies():
-        kept = body.ends | {name for node in body for name in node.after}
+        kept = body.boundary | {name for node in body for name in node.after}
         sources = {
             Tensor(node.name, port): tensor
             for node in body

@@ -67,7 +67,7 @@ def fold_batch_norm(graph: Graph) -> bool:
 def _extend(chain: _Chain, consumers: dict[str, list[Node]], body: Body, shapes: Shapes) -> bool:
     """Take the only reader of the chain's end into the chain, if it can be."""
     tensor, node = chain.end.output, consumers[chain.end.name][0]
-    if node.name in body.ends or node.after or tensor not in node.inputs:
+    if node.name in body.boundary or node.after or tensor not in node.inputs:
         return False
     if node.op in ("Identity", "Squeeze", "Reshape", "BatchToSpaceND"):
         if node.op != "Identity":

@@ -31,7 +31,7 @@ def fold_constants(graph: Graph) -> bool:
 
 
 def _fold(graph: Graph, body: Body) -> bool:
-    ends = body.ends
+    boundary = body.boundary
     readers = Counter(tensor.node for node in body for tensor in node.inputs)
     moved: dict[Tensor, Tensor] = {}
     changed = False
@@ -39,7 +39,7 @@ def _fold(graph: Graph, body: Body) -> bool:
         node.inputs = [moved.get(tensor, tensor) for tensor in node.inputs]
         sources = [body.nodes[tensor.node] for tensor in node.inputs]
         values = [source.value for source in sources if source.value is not None]
-        if not sources or len(values) < len(sources) or node.name in ends or not _is_pure(node, graph):
+        if not sources or len(values) < len(sources) or node.name in boundary or not _is_pure(node, graph):
             continue
         # An input that something else reads stays in the graph, so its size does not pay for the result.
         allowance = MAX_GROWTH_BYTES + sum(

@@ -21,12 +21,12 @@ def merge_duplicates(graph: Graph) -> bool:
 
 
 def _merge(graph: Graph, body: Body) -> bool:
-    ends = body.ends
+    boundary = body.boundary
     firsts: dict[Hashable, Node] = {}
     same: dict[str, str] = {}
     tensors: dict[Tensor, Tensor] = {}
     for node in body.in_order():
-        if node.name in ends or node.op in RELAY_OPS or node.op in ("LoopCond", "NoOp") or node.functions():
+        if node.name in boundary or node.op in RELAY_OPS or node.op in ("LoopCond", "NoOp") or node.functions():
             continue
         if is_stateful(node, graph) or any(dtype == tf.variant for _, dtype in node.outputs()):
             continue
@@ -42,7 +42,7 @@ def _merge(graph: Graph, body: Body) -> bool:
 
 
 def _fingerprint(node: Node) -> Hashable:
-    """Tells most constants apart from their first elements, so that weights need not be read through."""
+    """A hash of a constant's shape and first elements, so that most weights need not be read through."""
     if node.value is None:
         return None
     start = node.value.flat[:64]

@@ -36,7 +36,7 @@ _MAX_ROUNDS = 10
 
 
 def allowed_optimizations(graph: Graph) -> list[Pass]:
-    """Those that `model.pb` went through: none that was found faulty, and none at all if the recipe says so."""
+    """The optimizations that `model.pb` went through: none that was found faulty, and none if the recipe says so."""
     return [item for item in OPTIMIZATIONS if graph.optimizations is None or item.__name__ in graph.optimizations]
 
 

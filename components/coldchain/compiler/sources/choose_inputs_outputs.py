@@ -28,14 +28,14 @@ def choose_signature(available: Sequence[str], wanted: str | None) -> str:
     return available[0]
 
 
-def choose_ends(
+def choose_contract(
     body: Body,
     declared: Contract | None,
     recipe: Recipe,
     shape_of: Callable[[Tensor], Shape],
     internal: Iterable[str] = (),
 ) -> tuple[Contract, dict[Tensor, Array]]:
-    """The ends and pins to cut `body` at. `internal` names placeholders that the source fills itself."""
+    """The contract and pins to cut `body` at. `internal` names placeholders that the source fills itself."""
     known = declared or Contract(inputs={}, outputs={})
 
     def spec(text: str, named: dict[str, TensorSpec]) -> TensorSpec:

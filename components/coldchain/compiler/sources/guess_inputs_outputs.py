@@ -1,4 +1,4 @@
-"""Guessing the ends of a graph that does not declare them."""
+"""Guessing the inputs and outputs of a graph that does not declare them."""
 
 from coldchain.compiler.graph.model import Body
 from coldchain.compiler.graph.node import Node, Tensor, op_def

@@ -14,7 +14,7 @@ from coldchain.compiler.graph.node import Node, Shape, Tensor, decode_shape
 from coldchain.compiler.graph.session import session_runner
 from coldchain.compiler.graph.shapes import Shapes
 from coldchain.compiler.sources.base import HandleOp, Source
-from coldchain.compiler.sources.choose_inputs_outputs import choose_ends
+from coldchain.compiler.sources.choose_inputs_outputs import choose_contract
 from coldchain.compiler.sources.safety import VARIABLE_OPS, scan_call
 from coldchain.compiler.sources.session_start import Saved, feeds_in, start_session
 from coldchain.config.recipe import Recipe
@@ -32,16 +32,16 @@ def session_source(saved: Saved, recipe: Recipe) -> Source:
     assets = {name: path for name, path in saved.assets.items() if name in whole.main.nodes}
     for name, path in assets.items():
         whole.main.nodes[name].become_constant(path)
-    ends, pins = choose_ends(whole.main, saved.signature, recipe, lambda tensor: _shape(saved, whole, tensor))
+    contract, pins = choose_contract(whole.main, saved.signature, recipe, lambda tensor: _shape(saved, whole, tensor))
     inputs = {
         name: spec
         if spec.shape is not None
         else spec.model_copy(update={"shape": _shape(saved, whole, Tensor.parse(spec.tensor))})
-        for name, spec in ends.inputs.items()
+        for name, spec in contract.inputs.items()
     }
-    ends = ends.model_copy(update={"inputs": inputs})
+    contract = contract.model_copy(update={"inputs": inputs})
     graph = whole.copy()
-    cut(graph, ends, pins)
+    cut(graph, contract, pins)
     inline_calls(graph)
     scan_call(graph, saved.home, recipe.trust_source)
 
@@ -50,7 +50,7 @@ def session_source(saved: Saved, recipe: Recipe) -> Source:
     originals = {name: name if name in whole.main.nodes else name.rpartition("/inner")[0] for name in resources}
     originals = {name: original for name, original in originals.items() if original in whole.main.nodes}
     shared = {name: node for name, node in resources.items() if name not in originals and node.attr("shared_name")}
-    session = start_session(saved, whole, ends, pins, sorted(originals.values()), assets, recipe.trust_source)
+    session = start_session(saved, whole, contract, pins, sorted(originals.values()), assets, recipe.trust_source)
 
     def handle(name: str) -> Any:
         if name in originals:
@@ -72,7 +72,7 @@ def session_source(saved: Saved, recipe: Recipe) -> Source:
             ) from error
 
     fixed = {str(tensor): value for tensor, value in pins.items()} | feeds_in(assets, session)
-    run = session_runner(session, ends, fixed)
+    run = session_runner(session, contract, fixed)
     names = originals | {name: node.attr("shared_name") for name, node in shared.items()}
     return Source(saved.format, graph, run, names, on_handles)
 
@@ -80,15 +80,15 @@ def session_source(saved: Saved, recipe: Recipe) -> Source:
 def _resources(graph: Graph) -> dict[str, Node]:
     """The nodes that make variables and tables. Those that share a name, and so a resource, are merged into one."""
     found: dict[tuple[str, str, str], Node] = {}
-    twins = {}
+    duplicates = {}
     for node in graph.main:
         if node.op in VARIABLE_OPS or node.op.startswith(TABLE_OPS):
             first = found.setdefault(
                 (node.op, node.attr("container"), node.attr("shared_name") or node.name), node.copy()
             )
             if first.name != node.name:
-                twins[node.output] = first.output
-    graph.main.redirect(twins, {twin.node: first.node for twin, first in twins.items()})
+                duplicates[node.output] = first.output
+    graph.main.redirect(duplicates, {duplicate.node: first.node for duplicate, first in duplicates.items()})
     graph.prune()
     return {node.name: node for node in found.values()}
 

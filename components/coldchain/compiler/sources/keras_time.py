@@ -24,7 +24,7 @@ def fold_time_into_batch(model: Any) -> None:
 
 
 def _keeps_rows_apart(layer: Any) -> bool:
-    """Whether it surely does. The user's own code might mix the rows of a batch."""
+    """Whether the layer surely treats each row of a batch on its own. The user's own code might mix them."""
     parts = [part for item in layer._flatten_layers() for part in (item, *getattr(item, "operations", ()))]
     return all(
         type(part).__module__.startswith(("keras.src.layers", "keras.src.models"))

@@ -92,7 +92,7 @@ class MlflowModel:
 
 @contextmanager
 def _reading(what: str) -> Iterator[None]:
-    """For JSON that may be of any shape."""
+    """Turn the errors of reading JSON of an unexpected shape into a refusal."""
     try:
         yield
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:

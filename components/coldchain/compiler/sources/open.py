@@ -69,7 +69,7 @@ def outline_source(located: Located, network: Path, recipe: Recipe, scratch: Pat
 
 
 def _as_logged(recipe: Recipe, logged: MlflowModel | None) -> Recipe:
-    """A SavedModel that was logged with a signature's key and tags answers its callers with that signature."""
+    """The recipe with the signature and tags that the SavedModel was logged with, which are what its callers get."""
     flavor = logged.flavor("tensorflow") if logged else {}
     chosen = Recipe.of(signature=flavor.get("signature_def_key"), tags=flavor.get("meta_graph_tags") or ())
     if recipe.tags or (recipe.inputs and recipe.outputs):

@@ -85,7 +85,7 @@ def _in_order(names: Sequence[Any], feed: Arrays) -> list[Array]:
 
 
 def _cast(value: Array, dtype: np.dtype[Any]) -> Array:
-    """`predict` must get the very values that the graph gets."""
+    """Cast to the signature's type, only if `predict` then gets the very values that the graph gets."""
     if value.dtype == object:
         return value if dtype.kind == "S" else _text(value).astype(dtype.kind if dtype.kind == "U" else object)
     with np.errstate(all="ignore"):
@@ -96,7 +96,7 @@ def _cast(value: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def _text(value: Array) -> Array:
-    """Callers pass text as `str`. Bytes that are no text, such as an encoded image, stay as they are."""
+    """Text as `str`, as callers pass it. Bytes that are no text, such as an encoded image, stay as they are."""
     if value.dtype != object:
         return value
     try:

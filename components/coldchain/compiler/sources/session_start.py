@@ -1,4 +1,4 @@
-"""Bringing a TF1 graph to life: a session with its variables restored and its tables filled."""
+"""Restoring a TF1 graph: a session with its variables restored and its tables filled."""
 
 import os
 import re
@@ -24,7 +24,7 @@ _TABLE_FILLERS = ("InitializeTable", "LookupTableImport")
 
 @dataclass(frozen=True)
 class Saved:
-    """A TF1 graph as a file holds it, and what it takes to bring it to life."""
+    """A TF1 graph as a file holds it, and what it takes to restore it."""
 
     format: str
     graph_def: Any
@@ -46,7 +46,7 @@ def feeds_in(values: dict[str, Array], session: Any) -> dict[str, Array]:
 def start_session(
     saved: Saved,
     whole: Graph,
-    ends: Contract,
+    contract: Contract,
     pins: dict[Tensor, Array],
     resources: list[str],
     assets: dict[str, Array],
@@ -66,8 +66,8 @@ def start_session(
         raise Refused(f"its graph is incomplete: it lacks {absent[0]}, which loading it needs.")
     scan_set_up(whole, [*restore, *init], feeds, saved.home, trusted)
 
-    named = [Tensor.parse(spec.tensor).node for spec in [*ends.inputs.values(), *ends.outputs.values()]]
-    stand_ins = _stand_ins(whole, ends)
+    named = [Tensor.parse(spec.tensor).node for spec in [*contract.inputs.values(), *contract.outputs.values()]]
+    stand_ins = _stand_ins(whole, contract)
     body = Body(nodes | stand_ins)
     needed = body.ancestors([*named, *(tensor.node for tensor in pins), *restore, *init])
     graph_def = _portable(saved.graph_def, needed - stand_ins.keys())
@@ -85,10 +85,10 @@ def start_session(
     return session
 
 
-def _stand_ins(whole: Graph, ends: Contract) -> dict[str, Node]:
+def _stand_ins(whole: Graph, contract: Contract) -> dict[str, Node]:
     """Placeholders for the inputs that come after an unknown op, with which the graph would not load."""
     tainted = whole.main.descendants(node.name for node in whole.main if op_def(node.op) is None)
-    fed = {Tensor.parse(spec.tensor): tf.as_dtype(spec.dtype) for spec in ends.inputs.values()}
+    fed = {Tensor.parse(spec.tensor): tf.as_dtype(spec.dtype) for spec in contract.inputs.values()}
     return {
         name: Node(name, "Placeholder").set(dtype=dtype)
         for (name, port), dtype in fed.items()

@@ -15,7 +15,7 @@ from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.graph.session import import_into_function
 from coldchain.compiler.graph.shapes import Shapes
 from coldchain.compiler.sources.base import HandleOp, Source
-from coldchain.compiler.sources.choose_inputs_outputs import choose_ends
+from coldchain.compiler.sources.choose_inputs_outputs import choose_contract
 from coldchain.compiler.sources.composite import from_parts, to_parts
 from coldchain.compiler.sources.safety import scan_call
 from coldchain.config.recipe import Recipe
@@ -47,14 +47,14 @@ def traced_source(kind: str, call: NamedCall, specs: Mapping[str, Any], home: Pa
         update={"outputs": {name: declared.outputs[name] for name in function.structured_outputs}}
     )
     inline_calls(graph)
-    ends, pins = choose_ends(graph.main, declared, recipe, Shapes(graph).__getitem__, handles)
+    contract, pins = choose_contract(graph.main, declared, recipe, Shapes(graph).__getitem__, handles)
     nodes = {name: graph.main.nodes[name] for name in handles}
-    cut(graph, ends, pins)
+    cut(graph, contract, pins)
     scan_call(graph, home, recipe.trust_source)
 
     # Cutting drops some of them, and renames one whose name an input or an output takes.
     handles = {node.name: handles[name] for name, node in nodes.items() if graph.main.nodes.get(node.name) is node}
-    run = _whole_runner(dense_call, declared, ends, pins) or _cut_runner(graph, handles)
+    run = _whole_runner(dense_call, declared, contract, pins) or _cut_runner(graph, handles)
 
     def on_handles(requests: Sequence[tuple[str, HandleOp]]) -> list[Any]:
         return [tf.nest.map_structure(_array, op(handles[name])) for name, op in requests]
@@ -96,22 +96,22 @@ def _tensor(value: Array, spec: TensorSpec) -> Any:
 
 
 def _whole_runner(
-    call: Callable[..., Any], declared: Contract, ends: Contract, pins: dict[Tensor, Array]
+    call: Callable[..., Any], declared: Contract, contract: Contract, pins: dict[Tensor, Array]
 ) -> Runner | None:
-    """Run the model's own code eagerly. None if the ends lie inside it, where only its graph can be fed and read."""
-    fed = {spec.tensor: name for name, spec in ends.inputs.items()}
+    """Run the model's own code eagerly. None if it is cut at an inner tensor, which only its graph can feed or read."""
+    fed = {spec.tensor: name for name, spec in contract.inputs.items()}
     pinned = {str(tensor): value for tensor, value in pins.items()}
     fetched = {spec.tensor: name for name, spec in declared.outputs.items()}
     if fed.keys() | pinned.keys() != {spec.tensor for spec in declared.inputs.values()}:
         return None
-    if any(spec.tensor not in fetched for spec in ends.outputs.values()):
+    if any(spec.tensor not in fetched for spec in contract.outputs.values()):
         return None
 
     def run(feed: Arrays) -> Arrays:
         values = pinned | {tensor: feed[name] for tensor, name in fed.items()}
         with tf.device("/CPU:0"):
             results = call(*(_tensor(values[spec.tensor], spec) for spec in declared.inputs.values()))
-        return {name: _array(results[fetched[spec.tensor]]) for name, spec in ends.outputs.items()}
+        return {name: _array(results[fetched[spec.tensor]]) for name, spec in contract.outputs.items()}
 
     return run
 

@@ -1,4 +1,4 @@
-"""Compare: do a bundle's model files, or a lone one, compute what a source does? Nothing is built or changed."""
+"""Compare: do a bundle's model files, or a single one, compute what a source does? Nothing is built or changed."""
 
 import logging
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from pathlib import Path
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from coldchain.compiler.checks.compare.files import judge_in_bundle, judge_lone, judge_paired
+from coldchain.compiler.checks.compare.files import judge_in_bundle, judge_paired, judge_single_file
 from coldchain.compiler.checks.compare.judge import DOES_NOT_LOAD, crashed, failed, worst
 from coldchain.compiler.checks.compare.onednn import check_graphdef
 from coldchain.compiler.checks.diagnose.divergence import first_divergence
@@ -23,7 +23,7 @@ from coldchain.compiler.sources import frozen_graph
 from coldchain.compiler.sources.base import Request
 from coldchain.compiler.sources.guess_inputs_outputs import likely_outputs
 from coldchain.compiler.sources.safety import scan_call
-from coldchain.compiler.stages.unoptimized import plain_graphs
+from coldchain.compiler.stages.unoptimized import unoptimized_graphs
 from coldchain.compiler.targets.worker import in_worker, shared_worker
 from coldchain.config.job import Machine, Work
 from coldchain.config.recipe import Recipe
@@ -33,29 +33,29 @@ from coldchain_registry.errors import CheckFailed, MissingExtra, Refused, UsageE
 
 log = logging.getLogger(__name__)
 
-LONE_TARGETS = {".pb": "graphdef", ".pbtxt": "graphdef", ".onnx": "onnx", ".tflite": "litert"}
+TARGET_BY_SUFFIX = {".pb": "graphdef", ".pbtxt": "graphdef", ".onnx": "onnx", ".tflite": "litert"}
 
 Judged = tuple[VariantCheck, Graph | None]
 """A verdict and, for a GraphDef that failed, its graph under the source's names."""
 
 
-def compare(work: Work, path: Path, told: Mapping[str, str], machine: Machine) -> Checks:
-    """`told` gives a lone file's name for some of the source's inputs and outputs."""
-    if not path.is_dir() and path.suffix.lower() not in LONE_TARGETS:
+def compare(work: Work, path: Path, specified: Mapping[str, str], machine: Machine) -> Checks:
+    """`specified` gives a single file's name for some of the source's inputs and outputs."""
+    if not path.is_dir() and path.suffix.lower() not in TARGET_BY_SUFFIX:
         raise UsageError(f"{path.name} is neither a bundle's folder nor a .pb, .onnx or .tflite file.")
     job, variants = work.job(), Manifest.read(path).variants if path.is_dir() else {}
-    for target in [variant.target for variant in variants.values()] or [LONE_TARGETS[path.suffix.lower()]]:
+    for target in [variant.target for variant in variants.values()] or [TARGET_BY_SUFFIX[path.suffix.lower()]]:
         if reason := missing(target, to_write=False):
             raise MissingExtra(reason)
     try:
-        plain = plain_graphs(job, work.reference, verb="compare")
+        unoptimized = unoptimized_graphs(job, work.reference, verb="compare")
     except CheckFailed as error:  # a wrapper does what its network and these grafts do not
         check = VariantCheck(verdict="fail", outputs={}, diagnosis=[line.strip() for line in str(error).splitlines()])
         return Checks(verdict="fail", probes={}, variants=dict.fromkeys(variants or [path.name], check))
-    contract, results = plain.graph.contract, {}
-    ends = [*contract.inputs, *contract.outputs]
-    for name in told.keys() - set(ends):
-        raise UsageError(f"The source has no input or output {name!r} to match.{suggestion(name, ends)}")
+    contract, results = unoptimized.graph.contract, {}
+    names = [*contract.inputs, *contract.outputs]
+    for name in specified.keys() - set(names):
+        raise UsageError(f"The source has no input or output {name!r} to match.{suggestion(name, names)}")
     with shared_worker():
         for name in variants or [path.name]:
             log.info("Checking %s", name)
@@ -63,7 +63,7 @@ def compare(work: Work, path: Path, told: Mapping[str, str], machine: Machine) -
                 if variants:
                     check, suspect = _in_bundle(path, name, variants[name], contract, work, machine)
                 else:
-                    check, suspect = _lone(path, told, contract, work, machine)
+                    check, suspect = _single_file(path, specified, contract, work, machine)
             except Refused as error:
                 raise Refused(f"Cannot run {name}: {error}") from error
             if check.verdict == "fail":
@@ -76,20 +76,20 @@ def compare(work: Work, path: Path, told: Mapping[str, str], machine: Machine) -
                 ):
                     diagnosis = [f"{RUNTIME_REWRITES} `coldchain freeze` writes one that it cannot mistake."]
                 elif probe and suspect:
-                    run_passes(optimized := plain.graph.copy(), OPTIMIZATIONS)
-                    diagnosis = first_divergence([plain.graph, optimized], suspect, probe, check)
-                rest = [str(path), *(f"--match={ours}={theirs}" for ours, theirs in told.items())]
+                    run_passes(optimized := unoptimized.graph.copy(), OPTIMIZATIONS)
+                    diagnosis = first_divergence([unoptimized.graph, optimized], suspect, probe, check)
+                rest = [str(path), *(f"--match={ours}={theirs}" for ours, theirs in specified.items())]
                 diagnosis += how_to_reproduce(probe, contract, work, machine, rest)
                 check = check.model_copy(update={"diagnosis": diagnosis})
             results[name] = check
-    assert plain.recorded
+    assert unoptimized.recorded
     lower = {name for name, variant in variants.items() if variant.precision != "float32"}
     verdict = worst(check.verdict for name, check in results.items() if name not in lower or check.verdict == "fail")
     return Checks(
         verdict=verdict,
-        probes=plain.recorded.probes,
-        dropped_probes=plain.recorded.dropped,
-        untaken_branches=plain.recorded.untaken,
+        probes=unoptimized.recorded.probes,
+        dropped_probes=unoptimized.recorded.dropped,
+        untaken_branches=unoptimized.recorded.untaken,
         variants=results,
     )
 
@@ -110,37 +110,37 @@ def _in_bundle(bundle: Path, name: str, variant: Variant, contract: Contract, wo
     return check_graphdef(bundle, variant, work.reference, machine), graph
 
 
-def _lone(file: Path, told: Mapping[str, str], contract: Contract, work: Work, machine: Machine) -> Judged:
-    target, graph = LONE_TARGETS[file.suffix.lower()], None
+def _single_file(file: Path, specified: Mapping[str, str], contract: Contract, work: Work, machine: Machine) -> Judged:
+    target, graph = TARGET_BY_SUFFIX[file.suffix.lower()], None
     if target == "graphdef":
-        source = frozen_graph.load(Request(file, _ends_in(file, contract, work.job().recipe, told)))
-        ends = source.graph.contract
-        check, inputs, outputs = judge_paired(source.run, ends, contract, work.reference, told)
+        source = frozen_graph.load(Request(file, _cut_points(file, contract, work.job().recipe, specified)))
+        signature = source.graph.contract
+        check, inputs, outputs = judge_paired(source.run, signature, contract, work.reference, specified)
         graph = source.graph
         graph.contract = Contract(
-            inputs={ours: ends.inputs[theirs] for ours, theirs in inputs.items()},
-            outputs={ours: ends.outputs[theirs] for ours, theirs in outputs.items()},
+            inputs={ours: signature.inputs[theirs] for ours, theirs in inputs.items()},
+            outputs={ours: signature.outputs[theirs] for ours, theirs in outputs.items()},
         )
     else:
-        arguments = (target, str(file.absolute()), contract.model_dump(), str(work.reference), dict(told))
+        arguments = (target, str(file.absolute()), contract.model_dump(), str(work.reference), dict(specified))
         what = f"The runtime of {file.name}"
-        fields, inputs, outputs = in_worker(judge_lone, *arguments, what=what, machine=machine)
+        fields, inputs, outputs = in_worker(judge_single_file, *arguments, what=what, machine=machine)
         check = VariantCheck(**fields)
     if guessed := [f"{theirs} for {ours}" for ours, theirs in (inputs | outputs).items() if ours != theirs]:
         log.info("Took the file's %s", ", ".join(guessed))
     return check, graph
 
 
-def _ends_in(file: Path, contract: Contract, recipe: Recipe, told: Mapping[str, str]) -> Recipe:
-    """Where to cut a lone graph: at the tensors that the source's ends are named after, or else at its likely ends."""
+def _cut_points(file: Path, contract: Contract, recipe: Recipe, specified: Mapping[str, str]) -> Recipe:
+    """Where to cut a GraphDef: at the tensors named like the source's inputs and outputs, or at likely ones."""
     body = from_graph_def(frozen_graph.outline(Request(file, Recipe())).graph_def).main
 
     def found(names: Mapping[str, object], cuts: Mapping[str, str]) -> dict[str, str]:
-        tensors = {name: told.get(name, cuts.get(name, name)) for name in names}
+        tensors = {name: specified.get(name, cuts.get(name, name)) for name in names}
         return {
-            told.get(name, name): tensor
+            specified.get(name, name): tensor
             for name, tensor in tensors.items()
-            if name in told or Tensor.parse(tensor).node in body.nodes
+            if name in specified or Tensor.parse(tensor).node in body.nodes
         }
 
     inputs, outputs = found(contract.inputs, recipe.inputs), found(contract.outputs, recipe.outputs)

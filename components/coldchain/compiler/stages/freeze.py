@@ -22,7 +22,7 @@ from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.passes.optimize import OPTIMIZATIONS, Pass
 from coldchain.compiler.probe_file import read_probes, write_arrays, write_probes
 from coldchain.compiler.stages.convert import write_variant
-from coldchain.compiler.stages.unoptimized import Plain, plain_graphs
+from coldchain.compiler.stages.unoptimized import Unoptimized, unoptimized_graphs
 from coldchain.config.job import Machine, Work, toolchain
 from coldchain_registry.bundle import PROBES_FILE, Checks, Manifest, PassRecord, Variant, VariantCheck
 from coldchain_registry.errors import CheckFailed, Refused
@@ -45,18 +45,18 @@ def freeze(work: Work, machine: Machine) -> None:
     passes, warnings = list(OPTIMIZATIONS if job.recipe.optimize else ()), []
     with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
         ungrafted = Path(scratch, "ungrafted.npz")
-        plain = plain_graphs(job, work.reference, ungrafted)
-        recorded, contract = plain.recorded, plain.graph.contract
+        unoptimized = unoptimized_graphs(job, work.reference, ungrafted)
+        recorded, contract = unoptimized.recorded, unoptimized.graph.contract
         while True:
             try:
-                built = _build(plain, passes, ungrafted, work, machine)
+                built = _build(unoptimized, passes, ungrafted, work, machine)
                 break
             except BrokenPass as broken:
                 passes.remove(broken.rewrite)
                 headline = f"The export goes on without the pass {broken.rewrite.__name__}, which spoils this graph:"
                 warnings.append(" ".join([headline, *broken.details]))
                 log.warning("%s", warnings[-1])
-                plain = plain_graphs(job)
+                unoptimized = unoptimized_graphs(job)
 
     assert recorded
     Checks(
@@ -71,32 +71,32 @@ def freeze(work: Work, machine: Machine) -> None:
     write_probes(
         work.bundle / PROBES_FILE, (item for item in read_probes(work.reference, contract) if item.origin in public)
     )
-    if plain.initial_state:
+    if unoptimized.initial_state:
         with zipfile.ZipFile(work.bundle / STATE_FILE, "w") as archive:
-            write_arrays(archive, plain.initial_state)
+            write_arrays(archive, unoptimized.initial_state)
     Manifest(
         name=job.name,
         key=job.key,
-        source=plain.source,
+        source=unoptimized.source,
         recipe=job.recipe_record,
         toolchain=toolchain(job.recipe),
         passes=built.passes,
         variants={"graphdef": built.variant},
-        warnings=[*plain.warnings, *warnings, *built.warnings],
+        warnings=[*unoptimized.warnings, *warnings, *built.warnings],
     ).write(work.bundle)
 
 
-def _build(plain: Plain, passes: Sequence[Pass], ungrafted: Path, work: Work, machine: Machine) -> _Built:
-    """Optimize, write and check. This uses up the graphs in `plain`, so that their weights are not held twice."""
+def _build(unoptimized: Unoptimized, passes: Sequence[Pass], ungrafted: Path, work: Work, machine: Machine) -> _Built:
+    """Optimize, write and check. This uses up the graphs in `unoptimized`, so that their weights are not held twice."""
     job, before_graft = work.job(), None
-    if graph := plain.before_graft:
+    if graph := unoptimized.before_graft:
         log.info("Checking the graph before the graft")
         run_watched(graph, passes)
         before_graft = judge_graph(graph, partial(read_probes, ungrafted, graph.contract))
         _release(graph)
         if before_graft.verdict == "fail":
             _blame(before_graft, passes, ungrafted, work, machine)
-    graph = plain.graph
+    graph = unoptimized.graph
     if passes:
         log.info("Optimizing %d nodes", graph.op_counts().total())
     records = run_watched(graph, passes)
@@ -127,8 +127,10 @@ def _release(graph: Graph) -> None:
 def _blame(check: Judgement, passes: Sequence[Pass], reference: Path, work: Work, machine: Machine) -> NoReturn:
     """Freeze again and go step by step. Raises `BrokenPass` if leaving a pass out may help, or else `CheckFailed`."""
     log.info("Looking for the step that changed the numbers")
-    plain = plain_graphs(work.job())
-    graph = plain.graph if reference == work.reference or not plain.before_graft else plain.before_graft
+    unoptimized = unoptimized_graphs(work.job())
+    graph = (
+        unoptimized.graph if reference == work.reference or not unoptimized.before_graft else unoptimized.before_graft
+    )
     probe = failing_probe(check, reference, graph.contract)
     if probe and probe.origin != "step":
         probes = [probe]
@@ -140,7 +142,7 @@ def _blame(check: Judgement, passes: Sequence[Pass], reference: Path, work: Work
         stage = "Every step agrees with the source in memory, so writing the file introduced the fault."
     elif check.error and check.error.needs_onednn:
         raise Refused("\n  ".join(["The frozen graph cannot run on this machine.", *faults(check)]))
-    elif graph is plain.graph and plain.before_graft:
+    elif graph is unoptimized.graph and unoptimized.before_graft:
         stage = (
             "The graph agrees with the source before the graft, so the graft introduced the fault: "
             "its function computes something else when it is traced than when it is run eagerly."
@@ -151,7 +153,7 @@ def _blame(check: Judgement, passes: Sequence[Pass], reference: Path, work: Work
             "unless a layer computes something else when it is traced than when it is called."
         )
     # The input to keep is the one for the whole model, which has the same number in the other file.
-    contract = plain.graph.contract
+    contract = unoptimized.graph.contract
     again = how_to_reproduce(failing_probe(check, work.reference, contract), contract, work, machine)
     raise CheckFailed(
         "\n  ".join(["The frozen graph does not compute what the source does.", *faults(check), stage, *again])

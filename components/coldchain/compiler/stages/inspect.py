@@ -32,10 +32,10 @@ def inspect(work: Work) -> dict[str, Any]:
     is_bare = outline.format in ("GraphDef", "TF1 checkpoint", "TF1 SavedModel") and not outline.signatures
     recipes = [job.recipe]
     if whole and is_bare and not (job.recipe.inputs and job.recipe.outputs):
-        # With its likely ends, what else stands in the way shows too.
+        # Opening it at its likely inputs and outputs reveals any other obstacles.
         guess = Recipe.of(inputs=likely_inputs(whole.main), outputs=likely_outputs(whole.main))
-        ends = {"inputs": job.recipe.inputs or guess.inputs, "outputs": job.recipe.outputs or guess.outputs}
-        recipes.append(job.recipe.model_copy(update=ends))
+        cuts = {"inputs": job.recipe.inputs or guess.inputs, "outputs": job.recipe.outputs or guess.outputs}
+        recipes.append(job.recipe.model_copy(update=cuts))
     specs = partial(sample_specs, job.recipe.samples)
     opened, frozen, obstacles = _try(
         recipes, partial(open_source, located, network, scratch=work.folder, sample_specs=specs)

@@ -20,7 +20,7 @@ from coldchain_registry.errors import CheckFailed, Refused
 
 @contextmanager
 def refusing(job: Job, verb: str) -> Iterator[None]:
-    """Below this, a `Refused` is worded as a clause: "it keeps state between calls"."""
+    """Name the source in each `Refused` from inside, which is worded as a clause: "it keeps state between calls"."""
     try:
         yield
     except Refused as error:

@@ -33,7 +33,7 @@ _CALLS_COMPARED = 5
 
 
 @dataclass
-class Plain:
+class Unoptimized:
     source: SourceInfo
     graph: Graph
     before_graft: Graph | None
@@ -42,7 +42,9 @@ class Plain:
     recorded: Recorded | None = None
 
 
-def plain_graphs(job: Job, reference: Path | None = None, ungrafted: Path | None = None, verb: str = "freeze") -> Plain:
+def unoptimized_graphs(
+    job: Job, reference: Path | None = None, ungrafted: Path | None = None, verb: str = "freeze"
+) -> Unoptimized:
     """Write the probes to `reference`, and those of a grafted model's source alone to `ungrafted`, if they are given.
 
     The source is no longer in memory afterwards.
@@ -50,13 +52,13 @@ def plain_graphs(job: Job, reference: Path | None = None, ungrafted: Path | None
     with refusing(job, verb), without_remapping():
         located = locate(job.source_path, job.recipe.unwrap)
         build = _with_source_open if len(located.networks) == 1 else _with_matching_network
-        plain = build(job, located, reference, ungrafted)
-    if plain.graph.weight_bytes() > _WORTH_COLLECTING:
+        unoptimized = build(job, located, reference, ungrafted)
+    if unoptimized.graph.weight_bytes() > _WORTH_COLLECTING:
         gc.collect()  # a Keras model is full of cycles
-    return plain
+    return unoptimized
 
 
-def _with_matching_network(job: Job, located: Located, reference: Path | None, ungrafted: Path | None) -> Plain:
+def _with_matching_network(job: Job, located: Located, reference: Path | None, ungrafted: Path | None) -> Unoptimized:
     """Of a wrapper's several networks, take the one that gives its answers."""
     errors: list[Exception] = []
     with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
@@ -72,7 +74,7 @@ def _with_matching_network(job: Job, located: Located, reference: Path | None, u
 
 def _with_source_open(
     job: Job, located: Located, reference: Path | None, ungrafted: Path | None, number: int = 0
-) -> Plain:
+) -> Unoptimized:
     recipe, network = job.recipe, located.networks[number]
     log.info("Loading %s", job.source.uri)
     with opened(job, located, network) as (source, pyfunc):
@@ -82,7 +84,7 @@ def _with_source_open(
         model = grafted.model
         predict = Predict(pyfunc, model.graph.contract) if pyfunc else None
         found = {"format": source.format, "wrapper": located.wrapper and located.wrapper.kind}
-        plain = Plain(
+        unoptimized = Unoptimized(
             job.source.model_copy(update=found | {"unwrapped": located.unwrapped}),
             model.graph,
             None if model is frozen else frozen.graph,
@@ -91,16 +93,16 @@ def _with_source_open(
         )
         if reference and predict:
             log.info("Recording the outputs of the wrapper's predict")
-            plain.recorded = record_predict(model, predict, located, recipe, reference)
+            unoptimized.recorded = record_predict(model, predict, located, recipe, reference)
         elif reference:
             log.info("Recording the source's outputs")
             logged = located.logged(network)
             example = logged.input_example() if logged and not logged.kind else None
-            plain.recorded = record_reference(model, recipe, Example(example, frozen.graph.contract), reference)
+            unoptimized.recorded = record_reference(model, recipe, Example(example, frozen.graph.contract), reference)
             if logged and logged.flavor("tensorflow").get("model_type") == "tf2-module":
                 probes = islice(read_probes(reference, model.graph.contract), _CALLS_COMPARED)
                 require_call_agrees(source, frozen, (grafted.source_inputs(item.inputs) for item in probes))
-        if reference and ungrafted and plain.before_graft:
+        if reference and ungrafted and unoptimized.before_graft:
             feeds = (
                 (item.origin, grafted.source_inputs(item.inputs))
                 for item in read_probes(reference, model.graph.contract)
@@ -111,4 +113,4 @@ def _with_source_open(
             record(
                 frozen, answered, {name: value for name, value in recipe.tolerances.items() if name in known}, ungrafted
             )
-        return plain
+        return unoptimized

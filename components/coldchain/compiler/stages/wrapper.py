@@ -48,7 +48,7 @@ def _record(model: Frozen, predict: Predict, wrapper: MlflowModel, recipe: Recip
 
 
 def _at_declared_shapes(model: Frozen, declared: Mapping[str, TensorSpec]) -> Frozen:
-    """A signature may fix a size that the network leaves free, and `predict` then takes no other."""
+    """The model with the sizes that the signature fixes, since `predict` takes no others."""
     graph, inputs = model.graph.copy(), dict(model.graph.contract.inputs)
     for name, spec in inputs.items():
         theirs = next(iter(declared.values())) if len(declared) == len(inputs) == 1 else declared.get(name)

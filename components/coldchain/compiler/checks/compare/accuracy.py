@@ -99,7 +99,7 @@ def judge_accuracy(pairs: list[tuple[Array, Array]], budget: float) -> OutputChe
 
 
 def _calibration_half(reference: Path, contract: Contract) -> set[str]:
-    """Samples are split by a hash of their content, so that neither their order nor a repeat can leak one across."""
+    """The digests of the samples that calibrate. Splitting by digest keeps order and repeats from leaking any."""
     probes = _sample_probes(reference, contract)
     keys = sorted({_key(probe, rows) for probe in probes for rows in _samples_in(probe, contract)})
     if len(keys) < FEWEST_SAMPLES:

@@ -1,4 +1,4 @@
-"""Judging a model file as it is now, in the worker: a bundle's variant, or a lone file that another tool made."""
+"""Judging a model file as it is now, in the worker: a bundle's variant, or a single file that another tool made."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -19,10 +19,10 @@ from coldchain_registry.errors import Refused
 
 
 def judge_paired(
-    run: Runner, ends: Contract, contract: Contract, reference: Path, told: Mapping[str, str]
+    run: Runner, signature: Contract, contract: Contract, reference: Path, specified: Mapping[str, str]
 ) -> tuple[VariantCheck, dict[str, str], dict[str, str]]:
-    """Judge a runner whose inputs and outputs are `ends`. Also returns its name for each input and each output."""
-    inputs = pair_inputs(contract.inputs, ends.inputs, told)
+    """Judge a runner with the given `signature`. Also returns its name for each input and each output."""
+    inputs = pair_inputs(contract.inputs, signature.inputs, specified)
     first = next(read_probes(reference, contract))
 
     def raw(feed: Arrays) -> Arrays:
@@ -33,7 +33,9 @@ def judge_paired(
             return raw(first.inputs)
         return {}
 
-    outputs = pair_outputs(first.outputs, first_results, by_name(contract.outputs, ends.outputs, told), ends.outputs)
+    outputs = pair_outputs(
+        first.outputs, first_results, by_name(contract.outputs, signature.outputs, specified), signature.outputs
+    )
     if lacking := [name for name in contract.outputs if name not in outputs]:
         return failed(contract, f"the file has no output for {', '.join(lacking)}"), inputs, outputs
 
@@ -44,17 +46,17 @@ def judge_paired(
     return judge(renamed, read_probes(reference, contract), contract), inputs, outputs
 
 
-def judge_lone(
-    target: str, file: str, ours: dict[str, Any], reference: str, told: dict[str, str]
+def judge_single_file(
+    target: str, file: str, ours: dict[str, Any], reference: str, specified: dict[str, str]
 ) -> tuple[dict[str, Any], dict[str, str], dict[str, str]]:
     """`judge_paired` for an ONNX or LiteRT file, with JSON arguments and results, for the worker."""
     with ExitStack() as stack:
         try:
-            ends = TARGETS[target].find_writer().contract_of(Path(file))
-            run = stack.enter_context(TARGETS[target].find_runtime()(Path(file), ends.model_dump(), {}))
+            signature = TARGETS[target].find_writer().contract_of(Path(file))
+            run = stack.enter_context(TARGETS[target].find_runtime()(Path(file), signature.model_dump(), {}))
         except Exception as error:  # each runtime has exceptions of its own
             return crashed(Contract(**ours), DOES_NOT_LOAD, error).model_dump(), {}, {}
-        check, inputs, outputs = judge_paired(run, ends, Contract(**ours), Path(reference), told)
+        check, inputs, outputs = judge_paired(run, signature, Contract(**ours), Path(reference), specified)
     return check.model_dump(), inputs, outputs
 
 

@@ -168,7 +168,7 @@ def _in_one_order(number: int, probe: Probe, results: Arrays, tallies: dict[str,
 def _one_class_is_enough(
     outputs: dict[str, OutputCheck], tallies: dict[str, Tally], selected: set[str]
 ) -> dict[str, OutputCheck]:
-    """Detections are one result, so boxes and scores that vary settle it although their class or number does not."""
+    """Pass the constant outputs of a set of detections, such as its class, if its boxes or scores vary and pass."""
     if not any(outputs[name].verdict == "pass" and outputs[name].tolerance for name in selected):
         return {}
     constant = [name for name in selected if outputs[name].verdict == "inconclusive" and tallies[name].is_constant()]

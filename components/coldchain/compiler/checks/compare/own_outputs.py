@@ -21,7 +21,7 @@ from coldchain_registry.errors import ColdchainError, OutsideDomain, Refused
 
 
 def keep_own_outputs(bundle: Path, name: str, machine: Machine) -> None:
-    """Raises `Refused`, and writes nothing, if the variant does not run on one of the probes."""
+    """Write the variant's outputs on the bundle's probes. Raises `Refused`, and writes nothing, if one does not run."""
     try:
         answers = list(_answers(bundle, name, machine))
     except (ColdchainError, MemoryError):
@@ -32,7 +32,7 @@ def keep_own_outputs(bundle: Path, name: str, machine: Machine) -> None:
 
 
 def judge_own_outputs(bundle: Path, name: str, machine: Machine) -> dict[str, OutputCheck]:
-    """Integer kernels round differently on other processors, so each output may move within its accuracy budget."""
+    """Compare with the kept outputs, within the accuracy budget: integer kernels round differently on other CPUs."""
     outputs_only = Contract(inputs={}, outputs=Contract.read(bundle).outputs)
     kept = read_probes(bundle / own_outputs_file(name), outputs_only)
     pairs = list(zip(kept, _answers(bundle, name, machine), strict=True))

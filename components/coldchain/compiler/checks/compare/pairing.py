@@ -14,23 +14,23 @@ from coldchain_registry.errors import UsageError, suggestion
 Specs = Mapping[str, TensorSpec]
 
 
-def by_name(ours: Specs, theirs: Specs, told: Mapping[str, str]) -> dict[str, str]:
+def by_name(ours: Specs, theirs: Specs, specified: Mapping[str, str]) -> dict[str, str]:
     """Pairs that the user names, or whose names differ only by what converters add."""
-    plain = {name.removesuffix(":0").removeprefix("serving_default_"): name for name in theirs}
-    plain |= {name: name for name in theirs}
+    stripped = {name.removesuffix(":0").removeprefix("serving_default_"): name for name in theirs}
+    stripped |= {name: name for name in theirs}
     pairs = {}
     for name in ours:
-        wanted = told.get(name, name)
-        if (found := plain.get(wanted, plain.get(wanted.removesuffix(":0")))) is not None:
+        wanted = specified.get(name, name)
+        if (found := stripped.get(wanted, stripped.get(wanted.removesuffix(":0")))) is not None:
             pairs[name] = found
-        elif name in told:
+        elif name in specified:
             raise UsageError(f"The file has no {wanted!r} to match {name!r} with.{suggestion(wanted, theirs)}")
     return pairs
 
 
-def pair_inputs(ours: Specs, theirs: Specs, told: Mapping[str, str]) -> dict[str, str]:
-    """The rest go by type and shape, where only one fits."""
-    pairs = by_name(ours, theirs, told)
+def pair_inputs(ours: Specs, theirs: Specs, specified: Mapping[str, str]) -> dict[str, str]:
+    """The file's name for each input: by name, or else by type and shape where only one fits."""
+    pairs = by_name(ours, theirs, specified)
     rest = [name for name in ours if name not in pairs]
     for other in [name for name in theirs if name not in pairs.values()]:
         fitting = [name for name in rest if len(ours) == len(theirs) == 1 or _alike(ours[name], theirs[other])]
@@ -46,7 +46,7 @@ def pair_inputs(ours: Specs, theirs: Specs, told: Mapping[str, str]) -> dict[str
 def pair_outputs(
     expected: Arrays, results: Callable[[], Arrays], named: dict[str, str], theirs: Specs
 ) -> dict[str, str]:
-    """A name like `Identity_1` says nothing, so the outputs left over by `by_name` go by their values."""
+    """The file's name for each output. Those not in `named` are paired by value: `Identity_1` is no useful name."""
     pairs = dict(named)
     rest, others = (
         [name for name in expected if name not in pairs],

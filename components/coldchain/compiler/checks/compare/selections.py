@@ -66,7 +66,7 @@ def _common(values: Sequence[Array]) -> tuple[slice, ...]:
 
 
 def _changed(expected: Array, values: Sequence[Array], tolerance: float) -> Array:
-    """Each run is held against the first, not the source, so that a fault in the graph is not taken for a tie."""
+    """Which elements vary between runs. They are compared with the first run, so a fault in the graph is no tie."""
     common = _common([expected, *values])
     varies = any(value.shape != values[0].shape for value in values)
     changed = np.full(expected.shape, varies)

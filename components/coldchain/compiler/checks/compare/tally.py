@@ -67,7 +67,7 @@ class Tally:
                 f"and {self.tolerance:g} is allowed"
             )
         else:
-            reason = self.doubt or self._why_blind(declined)
+            reason = self.doubt or self._why_inconclusive(declined)
             verdict = "inconclusive" if reason else "pass"
         across, *norms = self._products
         return OutputCheck(
@@ -137,8 +137,8 @@ class Tally:
         )
         self._range = low, -high
 
-    def _why_blind(self, declined: bool) -> str:
-        """Why this check could not have failed, if so."""
+    def _why_inconclusive(self, declined: bool) -> str:
+        """Why this check could not have failed, or "" if it could have."""
         if declined and not self._answered:
             return "the variant declines every ordinary probe. Pass real inputs that it answers with --samples"
         if self._range is None:

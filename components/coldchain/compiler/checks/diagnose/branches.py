@@ -62,7 +62,7 @@ def _only_asserts(body: Body) -> bool:
 
 
 def _switched_ways(body: Body) -> Iterator[tuple[str, Tensor]]:
-    """The same for TF1, where all the Switch nodes on one condition make up a branch or a loop."""
+    """Each TF1 branch or loop body, as its description and a Switch output that has a value only when it runs."""
     switches = {producer(body, node.inputs[1]): node for node in body if node.op == "Switch"}
     asserted = {producer(body, node.inputs[0]).node for node in body if node.op == "Assert"}
     guards = {producer(body, body.nodes[name].inputs[1]) for name in asserted if body.nodes[name].op == "Switch"}

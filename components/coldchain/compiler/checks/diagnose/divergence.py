@@ -40,12 +40,12 @@ def first_divergence(right: Sequence[Graph], suspect: Graph, probe: Probe, check
     for value in expected.values():
         by_shape[value.shape, value.dtype].append(value)
 
-    def twin(tensor: Tensor) -> Array | None:
+    def counterpart(tensor: Tensor) -> Array | None:
         same = tensor in expected and good.main.nodes[tensor.node].op == body.nodes[tensor.node].op
         return expected[tensor] if same else None
 
     def agrees(tensor: Tensor) -> bool:
-        value, named = found[tensor], twin(tensor)
+        value, named = found[tensor], counterpart(tensor)
         others = by_shape[value.shape, value.dtype] if named is None else [named]
         return any(_alike(other, value, tolerance) for other in others)
 
@@ -63,7 +63,7 @@ def first_divergence(right: Sequence[Graph], suspect: Graph, probe: Probe, check
     if first is None:
         return []
     node = body.nodes[first.node]
-    how = _how(twin(first), found[first])
+    how = _how(counterpart(first), found[first])
     return [f"The first tensor that diverges is {first} ({node.op}){how}.{_weights(node, body, good.main)}"]
 
 
@@ -111,7 +111,7 @@ def _how(expected: Array | None, found: Array) -> str:
 
 
 def _weights(node: Node, body: Body, good: Body) -> str:
-    """Names a constant that the node reads, if its namesake in the correct graph is another."""
+    """A sentence that names a constant of `node` that differs from the one of that name in `good`, or ""."""
     for tensor in node.inputs:
         value = body.constant(tensor)
         other = good.constant(tensor) if value is not None and tensor.node in good.nodes else None

@@ -14,7 +14,7 @@ from coldchain_registry.bundle.digests import json_digest
 
 
 def failing_probe(check: VariantCheck, reference: Path, contract: Contract) -> Probe | None:
-    """None if it failed before any probe was run."""
+    """The probe on which the check failed, or None if it failed before any was run."""
     numbers = [item.failed_probe for item in check.outputs.values() if item.failed_probe is not None]
     return next(islice(read_probes(reference, contract), numbers[0], None)) if numbers else None
 

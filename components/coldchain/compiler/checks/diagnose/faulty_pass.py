@@ -12,7 +12,7 @@ from coldchain.compiler.graph.fences import fence_every_op
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.session import graph_runner, without_remapping
 from coldchain.compiler.passes.optimize import Pass, run_passes
-from coldchain.compiler.passes.remapper import fence_misfires
+from coldchain.compiler.passes.remapper import fence_wrong_fusions
 from coldchain.compiler.probe_file import Probe
 from coldchain_registry.bundle import PassRecord
 from coldchain_registry.errors import ColdchainError
@@ -34,7 +34,7 @@ def judge_graph(graph: Graph, probes: Callable[[], Iterable[Probe]]) -> Judgemen
         return load_and_judge(lambda: graph_runner(fenced), probes(), graph.contract)
 
     with without_remapping():
-        check = judged(fence_misfires)
+        check = judged(fence_wrong_fusions)
         return judged(fence_every_op) if check.verdict == "fail" else check
 
 

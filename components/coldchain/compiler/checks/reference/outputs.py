@@ -13,7 +13,7 @@ from coldchain.compiler.checks.diagnose.branches import untaken_branches
 from coldchain.compiler.checks.differences import widened
 from coldchain.compiler.checks.probes.edges import Edges
 from coldchain.compiler.checks.probes.samples import conform, read_samples
-from coldchain.compiler.checks.probes.synthetic import Inventor
+from coldchain.compiler.checks.probes.synthetic import InputGenerator
 from coldchain.compiler.checks.reference.recording import record
 from coldchain.compiler.checks.sessions import loop_guard
 from coldchain.compiler.freezing.freeze import Frozen
@@ -49,18 +49,18 @@ class Recorded:
 def record_reference(frozen: Frozen, recipe: Recipe, example: Example, path: Path) -> Recorded:
     """Write to `path` the probes that the source accepts: the samples, then the example, then made-up ones."""
     with loop_guard(frozen.graph) as guard:
-        asking = _Asking(frozen, guard)
-        counts = record(frozen, asking.probes(recipe, example), recipe.tolerances, path, asking.edges)
+        runner = _ProbeRunner(frozen, guard)
+        counts = record(frozen, runner.probes(recipe, example), recipe.tolerances, path, runner.edges)
     feeds = (probe.inputs for probe in read_probes(path, frozen.graph.contract))
-    return Recorded(counts, asking.dropped, untaken_branches(frozen.graph, feeds))
+    return Recorded(counts, runner.dropped, untaken_branches(frozen.graph, feeds))
 
 
-class _Asking:
+class _ProbeRunner:
     def __init__(self, frozen: Frozen, guard: Callable[[Arrays], None]) -> None:
         self.frozen, self.guard = frozen, guard
         contract = frozen.graph.contract
         self.inputs = {name: spec for name, spec in contract.inputs.items() if name not in frozen.initial_state}
-        self.inventor = Inventor(frozen.graph, self.inputs)
+        self.generator = InputGenerator(frozen.graph, self.inputs)
         self.edges = Edges(frozen.graph, self.inputs)
         self.made_up: list[Arrays] = []
         self.dropped = 0
@@ -72,7 +72,7 @@ class _Asking:
         for part in (self._samples(recipe), self._example(example, recipe), self._made_up()):
             for probe in part:
                 if not first:
-                    self.inventor.seen = {name: value.shape for name, value in probe.inputs.items()}
+                    self.generator.seen = {name: value.shape for name, value in probe.inputs.items()}
                 first.setdefault(probe.origin == "synthetic", probe)
                 yield probe
         if first and self.frozen.initial_state:
@@ -91,8 +91,8 @@ class _Asking:
         return Probe(origin, inputs, self.frozen.reference(inputs))
 
     def _completed(self, feed: Arrays) -> Arrays:
-        """Images and the example may leave some inputs open, which get made-up values."""
-        return feed if feed.keys() == self.inputs.keys() else next(self.inventor.forms(0)) | feed
+        """`feed` with made-up values for the inputs that images or the example leave open."""
+        return feed if feed.keys() == self.inputs.keys() else next(self.generator.forms(0)) | feed
 
     def _samples(self, recipe: Recipe) -> Iterator[Probe]:
         for feed in read_samples(recipe.samples, self.inputs, recipe.pixel_range) if recipe.samples else ():
@@ -118,16 +118,16 @@ class _Asking:
 
     def _made_up(self) -> Iterator[Probe]:
         asked: set[str] = set()
-        for number in range(len(self.inventor.batches)):
+        for number in range(len(self.generator.batches)):
             hopeless = self.dropped == number == 2
-            probe = None if hopeless else self._first_accepted(self.inventor.forms(number))
+            probe = None if hopeless else self._first_accepted(self.generator.forms(number))
             if probe is None:
-                self.dropped = len(self.inventor.batches) if hopeless else self.dropped + 1
+                self.dropped = len(self.generator.batches) if hopeless else self.dropped + 1
                 if hopeless:
                     return
             elif (key := feed_digest(probe.inputs)) not in asked:
                 asked.add(key)
-                self.inventor.accepted()
+                self.generator.accepted()
                 self.made_up += [probe.inputs] if len(self.made_up) < _BASE_OF_EDGES else []
                 yield probe
 
@@ -148,7 +148,7 @@ class _Asking:
         return None
 
     def _at_edges(self) -> Iterator[Probe]:
-        """Those that the source answers with finite numbers. Nothing says that it must take any."""
+        """The edge probes that the source answers with finite numbers. It may reject them all."""
         asked = set(map(feed_digest, self.made_up))
         for feed in self.edges.feeds(self.made_up[-1]) if self.made_up else ():
             if (key := feed_digest(feed)) in asked:
@@ -167,10 +167,10 @@ class _Asking:
     def _steps(self, inputs: Arrays) -> Iterator[Probe]:
         for _ in range(STEPS):
             yield (probe := self._ask("step", inputs))
-            inputs = inputs | {name: probe.outputs[end] for name, end in self.frozen.graph.contract.state.items()}
+            inputs = inputs | {name: probe.outputs[output] for name, output in self.frozen.graph.contract.state.items()}
 
 
 def _undefined(outputs: Arrays) -> bool:
-    """NaN throughout an example's result is how a model rejects it. Runtimes differ in what they make of that."""
+    """Whether an example's result is all NaN, which is how a model rejects it. Runtimes differ on such an input."""
     spread = (np.isnan(widened(value)) for value in outputs.values() if is_float(value) and value.size)
     return any((nan.reshape(len(nan), -1).all(1).any() if nan.ndim > 1 else nan.all()) for nan in spread)

@@ -37,7 +37,7 @@ class _Seen:
 def record(
     frozen: Frozen, answered: Iterable[Probe], chosen: Mapping[str, float], path: Path, edges: Edges | None = None
 ) -> Counter[str]:
-    """`chosen` holds the tolerances that the recipe sets. Returns how many probes there are of each origin."""
+    """Write the probes to `path`, and count them by origin. `chosen` holds the tolerances that the recipe sets."""
     outputs = frozen.graph.contract.outputs
     for name in chosen.keys() - {*outputs, EVERY_OUTPUT}:
         raise UsageError(f"A tolerance is set for {name!r}, and there is no such output.{suggestion(name, outputs)}")
@@ -79,7 +79,7 @@ def record(
 def _examine(
     probe: Probe, source: Runner | None, moved: Arrays, tolerances: Mapping[str, float], repeats: int
 ) -> _Seen:
-    """Run the source again, on `moved` inputs, a rounding away. If that shows, run it on the very same ones too."""
+    """Measure the source's response to `moved` inputs, a rounding away, and rerun the probe to detect randomness."""
 
     def differing(results: Arrays) -> set[str]:
         return {name for name in results if not agree(probe.outputs[name], results[name], tolerances[name] / 2)}
@@ -101,7 +101,7 @@ def _examine(
 
 
 def _nudged(value: Array, rounding: float, kept: Array) -> Array:
-    """Whole numbers may be ids or marks, and single numbers switches, so those stay as they are, like the `kept`."""
+    """`value` moved by one rounding, except for `kept`, whole numbers (ids or marks) and scalars (switches)."""
     if not is_float(value) or value.dtype.kind == "c" or not value.ndim:
         return value
     exact = widened(value)

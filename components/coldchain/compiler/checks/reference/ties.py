@@ -42,15 +42,15 @@ FindTies = Callable[[Arrays, Arrays], Arrays]
 
 @contextmanager
 def tie_finder(
-    plain: Graph, tolerance: float, exact: Collection[str] = (), *, made_up: bool = False
+    original: Graph, tolerance: float, exact: Collection[str] = (), *, made_up: bool = False
 ) -> Iterator[FindTies]:
     """Nothing is loaded unless the graph selects, or has integer, flag or text outputs.
 
     `exact` names nodes of the main body whose operands no runtime rounds, so that no tie is excused there.
     A `made_up` input may give boxes whose area overflows. It is open what those suppress, so that counts as a tie.
     """
-    graph, contract = plain.copy(), plain.contract
-    starts = _shake(graph, tolerance, exact, _LARGEST_CORNER if made_up else np.inf)
+    graph, contract = original.copy(), original.contract
+    starts = _perturb(graph, tolerance, exact, _LARGEST_CORNER if made_up else np.inf)
     if not starts:
         yield lambda inputs, outputs: {}
         return
@@ -71,7 +71,7 @@ def tie_finder(
     with ExitStack() as stack:
         session = stack.enter_context(closing(session_of(graph)))
         # Noise gives an area to every box, so what a box of none does shows only against a run without.
-        sessions = [stack.enter_context(closing(session_of(plain)))] if greedy else []
+        sessions = [stack.enter_context(closing(session_of(original)))] if greedy else []
         sessions += [session] * RUNS
 
         def find(inputs: Arrays, outputs: Arrays) -> Arrays:
@@ -104,20 +104,20 @@ def _ties(outputs: Arrays, runs: list[Arrays], tolerance: float, selected: Colle
 
 
 def _tied_detections(outputs: Arrays, runs: list[Arrays], tolerance: float) -> Arrays:
-    """Each run is held against the first, not the source, so that a fault in the graph is not taken for a tie."""
+    """The detections that vary between runs. Each is compared with the first, so a fault in the graph is no tie."""
     expected = detections.as_rows(runs[0])
     allowed = detections.allowances(outputs, {}, dict.fromkeys(DETECTION, 2 * tolerance))
     spare, late, many = expected[:0], 0, max(4, len(expected))
     for number, found in enumerate(map(detections.as_rows, runs)):
-        lone = np.vstack(detections.unpaired(expected, found, detections.pair_up(expected, found, allowed)))
-        new = detections.not_among(lone, spare, allowed)
+        unpaired = np.vstack(detections.unpaired(expected, found, detections.pair_up(expected, found, allowed)))
+        new = detections.not_among(unpaired, spare, allowed)
         spare, late = np.vstack([spare, new]), late + (len(new) if number >= RUNS // 2 else 0)
         if late > 2 or len(spare) > many:
             return {SPARE: spare, SWAMPED: np.asarray(True)}
     return {SPARE: spare} if len(spare) else {}
 
 
-def _shake(graph: Graph, tolerance: float, exact: Collection[str], largest_corner: float) -> list[str]:
+def _perturb(graph: Graph, tolerance: float, exact: Collection[str], largest_corner: float) -> list[str]:
     """Add the noise. Returns the nodes of the main body where it begins."""
     main = graph.main
     detects = graph.contract.outputs.keys() >= set(DETECTION) or bool(_running(graph, _SELECTING))
@@ -138,8 +138,8 @@ def _shake(graph: Graph, tolerance: float, exact: Collection[str], largest_corne
                 if body.dtype(node.inputs[index]).is_floating and body.constant(node.inputs[index]) is None:
                     _spare_values(body, node)
                     boxes = suppresses and not index
-                    shaken = partial(_shaken_boxes, largest_corner) if boxes else partial(_shaken_scores, node.op)
-                    noisy = _add_noise(body, node, index, partial(shaken, tolerance, len(body.nodes)))
+                    perturbed = partial(_noisy_boxes, largest_corner) if boxes else partial(_noisy_scores, node.op)
+                    noisy = _add_noise(body, node, index, partial(perturbed, tolerance, len(body.nodes)))
                     starts += (
                         [item.name for item in main if any(x is node for x in graph.within(item))] if scope else noisy
                     )
@@ -162,22 +162,22 @@ def _running(graph: Graph, ops: tuple[str, ...]) -> list[Node]:
 
 
 def _spare_values(body: Body, node: Node) -> None:
-    """Only the indices of a top-k are to feel the noise. What follows its values might magnify it."""
+    """Compute a top-k's values apart from its indices, so that they get no noise, which later ops might magnify."""
     if node.op.startswith("TopK"):
         spared = body.add(node.op, f"{node.name}/values", node.inputs)
         spared.attrs = dict(node.attrs)
         body.redirect({node.output: spared.output})
 
 
-def _add_noise(body: Body, node: Node, index: int, shaken: Callable[[Any], list[Any]]) -> list[str]:
+def _add_noise(body: Body, node: Node, index: int, perturbed: Callable[[Any], list[Any]]) -> list[str]:
     tensor, before = node.inputs[index], set(body.nodes)
     call = body.add("NoOp", f"{node.name}/tie", [tensor])
-    fragment = trace_fragment(shaken, [tf.TensorSpec(None, body.dtype(tensor))])
+    fragment = trace_fragment(perturbed, [tf.TensorSpec(None, body.dtype(tensor))])
     node.inputs[index] = splice(body, call, fragment, [tensor])[call.output]
     return [name for name in body.nodes if name not in before]
 
 
-def _shaken_scores(op: str, tolerance: float, seed: int, values: Any) -> list[Any]:
+def _noisy_scores(op: str, tolerance: float, seed: int, values: Any) -> list[Any]:
     finite = _finite(values)
     size = tf.maximum(tf.abs(finite), tf.abs(tf.reduce_max(finite)))
     moved = values + _draw(tf.shape(values), values.dtype, 1, seed) * tolerance * size
@@ -187,8 +187,8 @@ def _shaken_scores(op: str, tolerance: float, seed: int, values: Any) -> list[An
     return [moved if op.startswith(_RANKING) else tf.where(whole, values, moved)]
 
 
-def _shaken_boxes(largest_corner: float, tolerance: float, seed: int, boxes: Any) -> list[Any]:
-    """In half the runs all boxes move alike, so that equal ones of no area come to cover each other."""
+def _noisy_boxes(largest_corner: float, tolerance: float, seed: int, boxes: Any) -> list[Any]:
+    """The boxes with noise. In half the runs all move alike, so that equal ones of no area come to overlap."""
     own = tf.reduce_max(tf.abs(_finite(boxes)), -1, keepdims=True)
     size = tf.maximum(own, tf.minimum(tf.reduce_max(own), tf.cast(_LARGEST_IMAGE, boxes.dtype)))
     shapes: tuple[Any, ...] = ([], tf.shape(boxes)[-1:], tf.shape(boxes))

@@ -25,7 +25,7 @@ _SIGMOID_SCALE = 2.5e-3
 
 
 def precisions(graph: Graph) -> dict[str, Precision]:
-    """Weights that are only stored in a narrow type do not count: every variant reads the same values."""
+    """Each output's precision. Weights only stored in a narrow type do not count: all variants read the same values."""
     body, found = graph.main, {}
     computed = body.descendants(body.inputs)
     for name, output in zip(graph.contract.outputs, body.outputs, strict=True):

@@ -14,8 +14,8 @@ from coldchain.compiler.passes.lowering.rules import apply_rules
 _OPS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 
 
-def plain_batch_norm(graph: Graph) -> bool:
-    """Leaves a graph alone if it reads a batch norm's statistics, and not only its result."""
+def decompose_batch_norm(graph: Graph) -> bool:
+    """Decompose each fused batch norm, unless the graph reads the statistics of one and not only its result."""
     for body in graph.bodies():
         if any(tensor.port and body.nodes[tensor.node].op in _OPS for node in body for tensor in node.inputs):
             return False

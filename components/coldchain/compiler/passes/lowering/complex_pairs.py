@@ -36,11 +36,11 @@ def complex_pairs(graph: Graph) -> bool:
 
 
 def complex_pairs_unless_a_spectrum(graph: Graph) -> bool:
-    """For a runtime that has an FFT for powers of two, which is smaller and faster, but little else that is complex."""
+    """`complex_pairs`, unless all that is complex is a real FFT of a power of two, which the runtime does faster."""
     nodes = [(body, node) for body in graph.bodies() for node in _complex_nodes(body)]
     lengths = [body.constant(node.inputs[1]) for body, node in nodes if node.op == "RFFT"]
-    plain = all(node.op in ("RFFT", "Real", "Imag", "ComplexAbs") for _, node in nodes)
-    return not (plain and all(n is None or n.item().bit_count() == 1 for n in lengths)) and complex_pairs(graph)
+    is_spectrum = all(node.op in ("RFFT", "Real", "Imag", "ComplexAbs") for _, node in nodes)
+    return not (is_spectrum and all(n is None or n.item().bit_count() == 1 for n in lengths)) and complex_pairs(graph)
 
 
 def _complex_nodes(body: Body) -> list[Node]:
@@ -53,7 +53,7 @@ def _rewrite(graph: Graph, body: Body) -> bool:
     pairs: dict[Tensor, list[Tensor]] = {}
     moved: dict[Tensor, Tensor] = {}
     for node in nodes:
-        if node.name in body.ends or node.op not in (*_RULES, "Const") or body.dtype(node.output) == tf.complex128:
+        if node.name in body.boundary or node.op not in (*_RULES, "Const") or body.dtype(node.output) == tf.complex128:
             return False
         if node.value is not None:
             results = [body.add_constant(node.name, part.copy()) for part in (node.value.real, node.value.imag)]
@@ -100,7 +100,7 @@ def _by_matrix(x: Any, matrix: Array) -> Any:
 
 
 def _real_transform(node: Node, x: Any, length: Any) -> Any:
-    """The matrix of a transform is what it makes of the identity."""
+    """The transform as a product with its matrix, which is what it makes of the identity."""
     shape, known = (x.real if node.op == "IRFFT" else x).shape, tf.get_static_value(length)
     if known is None or (n := known.item()) > MAX_LENGTH or shape.rank is None:
         return None

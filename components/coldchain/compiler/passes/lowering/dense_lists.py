@@ -31,7 +31,7 @@ Family = list[tuple[str, Node]]
 
 
 def dense_lists(graph: Graph) -> bool:
-    """One list's shape may follow from another's, so this goes on while it finds one to convert."""
+    """Convert lists until none is left that can be, since one list's shape may follow from another's."""
     changed = False
     while any(op.startswith("TensorList") for op in graph.op_counts()):
         infer_signatures(graph)

@@ -36,7 +36,7 @@ def _before_steps(graph: Graph, rules: dict[str, Rule]) -> bool:
 
 
 def multiply_by_reciprocals(graph: Graph) -> bool:
-    """A TensorFlow session does so wherever a graph divides by a constant."""
+    """Turn a division by a constant into a product with its reciprocal, as a TensorFlow session does."""
 
     def rule(node: Node, x: Any, y: Any) -> Any:
         return None if (known := tf.get_static_value(y)) is None or not np.all(known) else x * (np.float32(1) / known)
@@ -61,7 +61,7 @@ def round_quotients(graph: Graph) -> bool:
 
 
 def keep_divisions(graph: Graph) -> bool:
-    """For a converter that would multiply by the reciprocal of a constant: it is not told that the divisor is one."""
+    """Hide constant divisors from a converter that would multiply by their reciprocals."""
 
     def rule(node: Node, x: Any, y: Any) -> Any:
         return None if tf.get_static_value(y) is None else x / tf.where(tf.math.is_nan(x), x, y)
@@ -70,7 +70,7 @@ def keep_divisions(graph: Graph) -> bool:
 
 
 def round_each_step(graph: Graph) -> bool:
-    """For a runtime that multiplies by the reciprocal of any divisor, and regroups sums and products."""
+    """Force each rounding, for a runtime that multiplies by any divisor's reciprocal and regroups sums and products."""
 
     def rule(node: Node, x: Any, y: Any) -> Any:
         result = same_op(node, x, y)

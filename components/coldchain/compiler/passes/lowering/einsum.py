@@ -26,7 +26,7 @@ def _einsum(node: Node, *operands: Any) -> Any:
     if any(len(set(term)) < len(term) for term in [*terms, result]):
         return None
     summed = [
-        _sum_lone_labels(operand, term, result + "".join(terms[:i] + terms[i + 1 :]))
+        _sum_unshared_labels(operand, term, result + "".join(terms[:i] + terms[i + 1 :]))
         for i, (operand, term) in enumerate(zip(operands, terms, strict=True))
     ]
     if len(summed) == 1:
@@ -49,7 +49,7 @@ def _spelled_out(equation: str, ranks: list[int]) -> list[str]:
     return [*spelled, result.replace("...", spare[:most])]
 
 
-def _sum_lone_labels(operand: Any, term: str, elsewhere: str) -> tuple[Any, str]:
+def _sum_unshared_labels(operand: Any, term: str, elsewhere: str) -> tuple[Any, str]:
     axes = [axis for axis, label in enumerate(term) if label not in elsewhere]
     return tf.reduce_sum(operand, axes) if axes else operand, "".join(label for label in term if label in elsewhere)
 

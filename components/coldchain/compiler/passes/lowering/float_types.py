@@ -17,7 +17,7 @@ def compute_in_float32(graph: Graph, dtypes: Collection[Any], kept_at_ends: Coll
     if not found:
         return []
     main = graph.main
-    ends = {name: main.dtype(Tensor(name)) for name in [*main.inputs, *main.outputs]}
+    original = {name: main.dtype(Tensor(name)) for name in [*main.inputs, *main.outputs]}
     for node in graph.nodes():
         if node.op == "Bitcast" and found & {node.attr("T"), node.attr("type")}:
             raise Refused(f"{node.name} reads the bits of a float type that this target lacks.")
@@ -28,10 +28,10 @@ def compute_in_float32(graph: Graph, dtypes: Collection[Any], kept_at_ends: Coll
                 node.set(**{item.name: tf.float32})
             elif item.type == "list(type)":
                 node.set(**{item.name: [tf.float32 if dtype in found else dtype for dtype in node.attr(item.name)]})
-    for name, dtype in ends.items():
+    for name, dtype in original.items():
         if dtype in found and dtype in kept_at_ends:
-            _restore_end(graph, name, dtype)
-    changed = sorted(dtype.name for dtype in found if dtype in ends.values() and dtype not in kept_at_ends)
+            _restore_type(graph, name, dtype)
+    changed = sorted(dtype.name for dtype in found if dtype in original.values() and dtype not in kept_at_ends)
     notes = [f"It computes in float32 what the source computes in {' and '.join(sorted(d.name for d in found))}."]
     return notes + [f"Inputs and outputs of type {name} are float32." for name in changed]
 
@@ -44,7 +44,7 @@ def _narrowed(name: str, value: Any) -> Any:
     return narrow
 
 
-def _restore_end(graph: Graph, name: str, dtype: Any) -> None:
+def _restore_type(graph: Graph, name: str, dtype: Any) -> None:
     body, node = graph.main, graph.main.nodes[name]
     if node.op == "Placeholder":
         cast = body.add("Cast", f"{name}/float32", SrcT=dtype, DstT=tf.float32)

@@ -49,7 +49,7 @@ def rewrite_layer_norms(graph: Graph, normalize: Normalize) -> None:
 
 
 def rewrite_gelus(graph: Graph) -> None:
-    """The exact GELU and its approximation by tanh differ by up to 5e-4, so each stays what it is."""
+    """Rewrite each GELU, keeping the exact one and its approximation by tanh apart: they differ by up to 5e-4."""
     values = np.linspace(-8, 8, 101, dtype=np.float32)
     expected = {op: gelu(tf.constant(values)).numpy() for op, gelu in _GELUS.items()}
     for body in graph.bodies():

@@ -1,7 +1,7 @@
 """The first steps of every target, and the way that each runs its own."""
 
 from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.passes.lowering.batch_norm import plain_batch_norm
+from coldchain.compiler.passes.lowering.batch_norm import decompose_batch_norm
 from coldchain.compiler.passes.lowering.branches_for_case import branches_for_case
 from coldchain.compiler.passes.lowering.decompositions import decompositions_for
 from coldchain.compiler.passes.lowering.division import multiply_by_reciprocals, round_quotients
@@ -29,7 +29,7 @@ def prepare(graph: Graph) -> Graph:
     if rewired:
         _tidy(graph)
     lower_once(graph, multiply_by_reciprocals, round_quotients)
-    lower(graph, branches_for_case, _NO_TARGET_HAS, plain_batch_norm)
+    lower(graph, branches_for_case, _NO_TARGET_HAS, decompose_batch_norm)
     return graph
 
 
@@ -45,7 +45,7 @@ def lower(graph: Graph, *passes: Pass) -> None:
 
 
 def lower_once(graph: Graph, *passes: Pass) -> None:
-    """For passes that would find more work in what they write."""
+    """Run each pass once and optimize what it leaves, for passes that would find more work in what they write."""
     for rewrite in passes:
         if rewrite(graph):
             graph.prune()

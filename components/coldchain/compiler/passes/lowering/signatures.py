@@ -56,7 +56,7 @@ def _infer(graph: Graph, body: Body) -> None:
 
 
 def _shapes(graph: Graph, body: Body) -> Shapes:
-    """A loop or branch declares its results' shapes, so inference can do without its functions, and is much faster."""
+    """Shapes inferred without the functions, which is much faster: loops and branches declare their results' shapes."""
     return Shapes(Graph(body, producer=graph.producer))
 
 

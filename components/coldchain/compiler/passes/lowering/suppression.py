@@ -29,7 +29,7 @@ def unpadded_suppression(graph: Graph) -> bool:
 
 
 def plain_suppression(graph: Graph) -> bool:
-    """For a runtime that treats an overlap at the limit as TensorFlow does."""
+    """Lower suppression for a runtime that treats an overlap at the limit as TensorFlow does."""
     return apply_rules(graph, dict.fromkeys(_OPS, partial(_suppress, False, margin=0)))
 
 
@@ -71,7 +71,7 @@ def _suppress(padded: bool, node: Node, boxes: Any, scores: Any, count: Any, *li
 
 
 def _with_areas(boxes: Any) -> Any:
-    """LiteRT chooses a box of no area again and again. It overlaps nothing, like a square of its own far away."""
+    """Replace each box of no area, which LiteRT would choose again and again, by a square that overlaps nothing."""
     flat = tf.equal((boxes[:, 2:3] - boxes[:, :1]) * (boxes[:, 3:] - boxes[:, 1:2]), 0)
     place = tf.cast(tf.range(tf.shape(boxes)[0]), tf.float32)[:, None]
     return tf.where(flat, place * [-2.0, 0, -2, 0] + [-1e6, 0, 1 - 1e6, 1], boxes)

@@ -57,7 +57,7 @@ def _takes_denormals(body: Body, node: Node) -> bool:
 
 
 def _flushed_log(node: Node, x: Any) -> Any:
-    """TensorFlow takes what is below the smallest normal float for zero, where a runtime may go on a little further."""
+    """A logarithm that takes subnormal floats for zero, as TensorFlow does and a runtime may not."""
     if x.dtype != tf.float32:
         return None
     return tf.math.log(tf.where(x < np.finfo(np.float32).tiny, 0.0, x))

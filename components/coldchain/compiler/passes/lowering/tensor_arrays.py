@@ -16,7 +16,7 @@ _USES = frozenset({*_READS, "TensorArrayWriteV3", "TensorArrayScatterV3", "Tenso
 
 
 def lists_for_arrays(graph: Graph) -> bool:
-    """Leaves a graph alone if it does anything to an array but write, scatter, read, gather and ask its size."""
+    """Convert all arrays, unless the graph does anything to one but write, scatter, read, gather and ask its size."""
     ops = {op for op in graph.op_counts() if op.startswith("TensorArray")}
     if not ops or ops - _USES - {"TensorArrayV3"}:
         return False

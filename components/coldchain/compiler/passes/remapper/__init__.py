@@ -23,7 +23,7 @@ _RULES = (
 )
 
 
-def fence_misfires(graph: Graph) -> bool:
+def fence_wrong_fusions(graph: Graph) -> bool:
     changed = False
     for body in graph.bodies():
         view = View(graph, body)

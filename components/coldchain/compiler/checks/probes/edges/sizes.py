@@ -20,7 +20,7 @@ _MOST_VALUES = 1 << 22
 
 
 def resized(feed: Arrays, specs: Mapping[str, TensorSpec], sizes: Mapping[int, int]) -> Arrays:
-    """Cut or repeated to the size given for each axis, in the inputs whose size is free there."""
+    """`feed`, cut or repeated to the size given for each axis, in the inputs whose size is dynamic there."""
     feed = dict(feed)
     for name, spec in specs.items():
         for axis, size in sizes.items():

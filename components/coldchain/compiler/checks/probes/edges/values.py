@@ -28,7 +28,7 @@ _LARGEST = 1e9  # beyond this a threshold stands for infinity
 
 
 @dataclass(frozen=True)
-class Aims:
+class EdgeCases:
     values: Array = field(default_factory=lambda: np.zeros(0))
     """Each threshold, and the nearest number on either side."""
     ties: bool = False
@@ -39,11 +39,11 @@ class Aims:
     """It holds the boxes of a suppression."""
 
 
-def aims_of(hints: Hints, spec: TensorSpec) -> Aims:
-    """Most targets compute float64 and float16 as float32, where their thresholds lie elsewhere, so those have none."""
+def edge_cases_of(hints: Hints, spec: TensorSpec) -> EdgeCases:
+    """The edge cases of one input. Float64 and float16 have none: most targets compute them as float32."""
     start, whole, hint = Place("", Tensor.parse(spec.tensor)), "int" in spec.dtype, hints.of_input(spec.tensor)
     if not (whole or spec.dtype == "float32") or hint.sets_size or hint.attended is not None:
-        return Aims()
+        return EdgeCases()
 
     def unrounded(place: Place, node: Node, index: int) -> list[int]:
         if node.op == "Cast":
@@ -61,12 +61,12 @@ def aims_of(hints: Hints, spec: TensorSpec) -> Aims:
     )
     if not whole:
         boxes = any("Suppression" in node.op and not index for _, node, index in reads)
-        return Aims(_with_neighbours(found, np.dtype(spec.dtype)), ties, boxes=boxes)
+        return EdgeCases(_with_neighbours(found, np.dtype(spec.dtype)), ties, boxes=boxes)
     onward = [node for _, node, _ in hints.reads(start, _integer_results)]
     if any(node.op in LOOPS or node.op in SIZE_ARGUMENTS or node.op.startswith("Resize") for node in onward):
-        return Aims(ties=ties)  # a large value might take all the time or memory
+        return EdgeCases(ties=ties)  # a large value might take all the time or memory
     large = any(node.op in (*_DIVISIONS, "Mul") for node in onward) and not hint.rows
-    return Aims(_with_neighbours(found, np.dtype(spec.dtype)), ties, large)
+    return EdgeCases(_with_neighbours(found, np.dtype(spec.dtype)), ties, large)
 
 
 def unrounded_readers(graph: Graph) -> set[str]:

@@ -45,7 +45,7 @@ def _below(table: Table, header: int, file: str) -> Table:
     return rows
 
 
-def _plain(name: str) -> str:
+def _normalized(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_")
 
 
@@ -56,17 +56,17 @@ def _width(inputs: Inputs, name: str) -> int | None:
 
 
 def _by_name(header: Row, inputs: Inputs, file: str) -> Columns | None:
-    columns, plain = {}, {column: _plain(cell) for column, cell in header.items()}
+    columns, normalized = {}, {column: _normalized(cell) for column, cell in header.items()}
     for name in inputs:
-        stem = _plain(name)
-        near = [column for column, cell in plain.items() if cell[:1] == stem[:1]]
+        stem = _normalized(name)
+        near = [column for column, cell in normalized.items() if cell[:1] == stem[:1]]
         exact = [column for column in near if header[column] == name]
-        alike = exact or [column for column in near if plain[column].replace("_", "") == stem.replace("_", "")]
+        alike = exact or [column for column in near if normalized[column].replace("_", "") == stem.replace("_", "")]
         pattern = re.compile(rf"{re.escape(stem)}_?(\d{{1,18}})")
         numbered = {
             column: int(match[1])
             for column in near
-            if header[column] not in inputs and (match := pattern.fullmatch(plain[column]))
+            if header[column] not in inputs and (match := pattern.fullmatch(normalized[column]))
         }
         if alike and _width(inputs, name) in (1, None):
             columns[name] = alike
@@ -82,7 +82,7 @@ def _by_name(header: Row, inputs: Inputs, file: str) -> Columns | None:
 
 
 def _by_position(table: Table, head: Table, inputs: Inputs, file: str) -> tuple[Columns, Table]:
-    """A lone input takes all columns in their order, if they are just as many as it has values."""
+    """A single input takes all columns in their order, if they are just as many as it has values."""
     ((name, spec),) = inputs.items()
     first = next(iter(head))
     if spec.dtype == "string":

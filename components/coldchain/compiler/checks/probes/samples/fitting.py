@@ -25,7 +25,7 @@ def listed(inputs: Inputs) -> str:
 
 
 def match_names(found: Mapping[str, str], inputs: Inputs, origin: str) -> dict[str, str]:
-    """For each input, its key among `found`, whose values describe the arrays. A lone array goes to a lone input."""
+    """For each input, its key among `found`, whose values describe the arrays. One array goes to a single input."""
     if len(found) == len(inputs) == 1:
         return dict(zip(inputs, found, strict=True))
     keys = {key if key in inputs else key.removesuffix(":0"): key for key in found}
@@ -36,7 +36,7 @@ def match_names(found: Mapping[str, str], inputs: Inputs, origin: str) -> dict[s
 
 
 def conform(given: Any, inputs: Inputs, origin: str) -> Arrays:
-    """A feed from nested lists or arrays, named or not. Named columns may make up a lone input's rows."""
+    """A feed from nested lists or arrays, named or not. Named columns may make up a single input's rows."""
     try:
         named = {key: as_array(value) for key, value in (given if isinstance(given, Mapping) else {"": given}).items()}
     except ValueError as error:
@@ -60,7 +60,7 @@ def require_shape(shape: Sequence[int], described: str, spec: TensorSpec, what: 
 
 
 def converted(value: Array, spec: TensorSpec, what: str) -> Array:
-    """Floats may be rounded to the input's type. No other conversion may change a value."""
+    """`value` in the input's type. Floats may be rounded; any other change of a value raises `UsageError`."""
     value = as_array(value)
     if value.dtype == object and spec.dtype == "string" and all(isinstance(item, bytes) for item in value.flat):
         return value

@@ -51,7 +51,7 @@ def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
 
 
 def _delimiter(text: str) -> str:
-    """The one that cuts the most of the first rows into the same number of cells. A comma may be a decimal mark."""
+    """The delimiter that cuts most of the first rows into equally many cells. A comma may be a decimal mark."""
 
     def agreement(delimiter: str) -> int:
         try:
@@ -59,7 +59,7 @@ def _delimiter(text: str) -> str:
         except csv.Error:  # it leaves a long row as one huge cell
             return 0
         most = max((count for width, count in widths.items() if width > 1), default=0)
-        return most if 2 * most >= widths[1] else 0  # a lone column of text may hold any of them here and there
+        return most if 2 * most >= widths[1] else 0  # a single column of text may hold any of them here and there
 
     best = max("\t;|,", key=agreement)
     return best if agreement(best) >= min(2, len(text.strip().splitlines())) else ","

@@ -48,14 +48,14 @@ def table_feeds(path: Path, inputs: Inputs) -> Iterator[Arrays]:
 
 
 def _typed(cells: Array, *, whole: bool) -> Array:
-    """Integers do not go through floats, which would round a 64-bit id."""
+    """The cells as numbers. Integers do not go through floats, which would round a 64-bit id."""
     if whole and all(re.fullmatch(r"[-+]?\d{1,19}", cell) and abs(int(cell)) < 2**63 for cell in cells.flat):
         return cells.astype(np.int64)
     return cells.astype(np.float64)
 
 
 def _feeds(arrays: Arrays, inputs: Inputs, count: int) -> Iterator[Arrays]:
-    """A model with a fixed batch size gets batches of that size, the last one filled up from the first rows."""
+    """The rows in batches. If the batch size is fixed, the last one is filled up from the first rows."""
     firsts = {1 if spec.shape == () else spec.shape[0] for spec in inputs.values() if spec.shape is not None} - {None}
     rows = (
         max(size or 1 for size in firsts) if firsts else batch_rows(sum(value[0].nbytes for value in arrays.values()))

@@ -7,7 +7,7 @@ import numpy as np
 
 from coldchain.compiler.checks.probes.synthetic.hints import Hints
 from coldchain.compiler.checks.probes.synthetic.shapes import Layout, Shape, is_image, layouts, row_size
-from coldchain.compiler.checks.probes.synthetic.values import Daring, Draw
+from coldchain.compiler.checks.probes.synthetic.values import Draw, Variety
 from coldchain.compiler.graph.model import Graph
 from coldchain.runtimes.arrays import Arrays
 from coldchain_registry.bundle import TensorSpec
@@ -19,7 +19,7 @@ _MOST_STRINGS = 512
 _MOST_LAYOUTS = 40
 
 
-class Inventor:
+class InputGenerator:
     """Offers each probe in several forms, of which the caller takes the first that the source accepts."""
 
     def __init__(self, graph: Graph, inputs: Mapping[str, TensorSpec]) -> None:
@@ -46,8 +46,8 @@ class Inventor:
                 continue
             tried.append(shapes)
             self._offered = layout
-            for daring in Daring:
-                yield self._feed(shapes, Draw(number, daring, np.random.default_rng([number, daring.value])))
+            for variety in Variety:
+                yield self._feed(shapes, Draw(number, variety, np.random.default_rng([number, variety.value])))
 
     def accepted(self) -> None:
         """Say that the source took the latest form, so that later probes begin with its like."""
@@ -72,13 +72,13 @@ class Inventor:
             stem, _, part = name.rpartition("/")
             if part == "dense_shape" and self._is_sparse(name):
                 filled = draw.random.random(shapes[name]) < min(0.5, 8 / math.prod(shapes[name][1:]))
-                filled.reshape(len(filled), -1)[:, 0] |= draw.daring is not Daring.FULL or not filled.any()
+                filled.reshape(len(filled), -1)[:, 0] |= draw.variety is not Variety.FULL or not filled.any()
                 structure |= {name: np.array(shapes[name]), f"{stem}/indices": np.argwhere(filled)}
                 shapes[f"{stem}/values"] = (int(filled.sum()),)
             elif part == "row_splits" and f"{stem}/values" in self._inputs:
                 rows = shapes[name][0]
                 for level in (key for key in self._inputs if key.startswith(name)):
-                    lengths = draw.random.integers(0 if draw.daring is Daring.FULL and rows > 1 else 1, 5, rows)
+                    lengths = draw.random.integers(0 if draw.variety is Variety.FULL and rows > 1 else 1, 5, rows)
                     structure[level], rows = np.cumsum([0, *lengths]), int(lengths.sum())
                 shapes[f"{stem}/values"] = (rows, *shapes[f"{stem}/values"][1:])
         flags = [name for name, spec in self._inputs.items() if spec.dtype == "bool"]

@@ -61,7 +61,7 @@ def draws_random_numbers(graph: Graph) -> bool:
 
 
 def _computed_from(place: Place, node: Node, index: int) -> list[int]:
-    """A count of what passes a test is no larger than the tensor that was tested, so flags end the search."""
+    """The outputs of `node` to follow. Flags end the search: a count of them is no larger than the tested tensor."""
     outputs = [] if node.op in ("Shape", "Size") or "Suppression" in node.op or node.functions() else node.outputs()
     return [port for port, (_, dtype) in enumerate(outputs) if not dtype.is_bool]
 
@@ -90,7 +90,7 @@ class Hints:
         return hint
 
     def _attended(self, start: Place) -> int | None:
-        """A mask is turned into a penalty by `(1 - mask) * -10000`, `(mask - 1) * 1e9` or `mask * -1e9`."""
+        """The mask value that marks attended places, found from `(1 - m) * -10000`, `(m - 1) * 1e9` or `m * -1e9`."""
 
         def ports(place: Place, node: Node, index: int) -> list[int]:
             return [0] if node.op in ("Sub", "Mul") else self.moved_to(place, node, index)

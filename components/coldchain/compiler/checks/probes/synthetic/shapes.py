@@ -47,7 +47,7 @@ class Layout:
 
 
 def layouts(*, images: bool) -> Iterator[Layout]:
-    """From the most searching to the most cautious. Images start large enough to reach all of a deep kernel."""
+    """The layouts to try, the most varied first. Images start large enough to reach all of a deep kernel."""
     ladders = [_UNEVEN, _HALVABLE, _SHORT] if images else [_SHORT, _UNEVEN, _HALVABLE]
     for first in ("batch", "size", "one"):
         yield from (Layout(sizes, first) for sizes in ladders)

@@ -18,7 +18,7 @@ _UNKNOWN_WORDS = (b"", b"zq", b"Unheard", b"caf\xc3\xa9", b"x7", b"the", b"two w
 _SIZE_NAME = re.compile(r"(?i)(shape|size|height|width|hw)s?$")
 
 
-class Daring(Enum):
+class Variety(Enum):
     """How far from the safest values to go. What the source rejects is tried again with less."""
 
     FULL = 0
@@ -31,47 +31,47 @@ class Draw:
     """The random choices of the probe `number`."""
 
     number: int
-    daring: Daring
+    variety: Variety
     random: np.random.Generator
 
     def values(self, name: str, dtype: str, shape: Shape, hint: Hint, position: int = 0) -> Array:
-        """`position` counts the flags before this one, so that flags do not all change together."""
+        """The array for one input. `position` counts the flags before this one, so that they do not change together."""
         if dtype == "string":
             texts = [self._text(hint) for _ in range(int(np.prod(shape)))]
             return np.array(texts, dtype=object).reshape(shape)
         if hint.attended is not None and hint.rows is None and len(shape) > 1:
             return np.asarray(self._counting(shape) == hint.attended, numpy_dtype(dtype))
         if dtype == "bool":
-            flag = self.number >> position % 3 & 1 if self.daring is Daring.FULL else self.daring is Daring.ONES
+            flag = self.number >> position % 3 & 1 if self.variety is Variety.FULL else self.variety is Variety.ONES
             return np.asarray(self.random.random(shape) < 0.6 if np.prod(shape) > 1 else np.full(shape, bool(flag)))
         return np.asarray(self._numbers(name, dtype, shape, hint)).astype(numpy_dtype(dtype))
 
     def _counting(self, shape: Shape) -> Array:
-        """Under any other mask a whole row's scores get the penalty, and rounding then swamps them in any runtime."""
-        counts = self.random.random(shape) < (0.7 if self.number % 2 and self.daring is Daring.FULL else 1)
+        """A mask that attends to the first place. A row with none is all penalty, and rounding swamps it."""
+        counts = self.random.random(shape) < (0.7 if self.number % 2 and self.variety is Variety.FULL else 1)
         counts[..., 0] = True
         return counts
 
     def _numbers(self, name: str, dtype: str, shape: Shape, hint: Hint) -> Array:
         count, whole = np.prod(shape), "int" in dtype
-        if self.daring is Daring.ONES:
+        if self.variety is Variety.ONES:
             return np.ones(shape) if whole or count == 1 else self.random.uniform(0.1, 0.9, shape)
         if hint.rows and (whole or "Cast" in hint.readers):
             return self._ids(min(hint.rows, np.iinfo(dtype).max + 1) if whole else hint.rows, shape)
         if hint.sets_size:  # these multiply, so a few large ones would fill the memory
             most = 64 if count <= 2 and _SIZE_NAME.search(name) else 3 if not whole or count > 5 else 9
             return self.random.integers(1, most, shape) if whole else self.random.uniform(0.3, most, shape)
-        if self.daring is Daring.FULL and max(shape[-1:], default=1) <= 2 and _SIZE_NAME.search(name):
+        if self.variety is Variety.FULL and max(shape[-1:], default=1) <= 2 and _SIZE_NAME.search(name):
             return self.random.integers(24, 120 if dtype.endswith("int8") else 640, shape)
         if whole:
             return self._integers(dtype, shape, hint)
         if dtype.startswith("complex"):
             return self._floats(shape) + 1j * self._floats(shape)
-        if hint.may_be_rate and not shape and self.daring is Daring.FULL:
+        if hint.may_be_rate and not shape and self.variety is Variety.FULL:
             return np.asarray((1.0, 0.0, 0.5)[self.number % 3])
-        if self.daring is Daring.POSITIVE or (count == 1 and re.search(r"(?i)thresh|iou", name)):
+        if self.variety is Variety.POSITIVE or (count == 1 and re.search(r"(?i)thresh|iou", name)):
             return self.random.uniform(0.05, 0.7, shape)
-        if not shape and self.number in (1, 2):  # a lone number is often a rate or a switch
+        if not shape and self.number in (1, 2):  # a single number is often a rate or a switch
             return np.asarray(self.number - 1.0)
         values = self._floats(shape)
         if hint.keys and self.number % 2 and len(shape) > 1:  # such as the value that a Masking layer skips
@@ -79,8 +79,8 @@ class Draw:
         return values
 
     def _ids(self, rows: int, shape: Shape) -> Array:
-        ids = self.random.integers(0 if self.daring is Daring.FULL else min(1, rows - 1), rows, shape)
-        if self.daring is Daring.FULL and self.number % 2 and ids.size > 1:
+        ids = self.random.integers(0 if self.variety is Variety.FULL else min(1, rows - 1), rows, shape)
+        if self.variety is Variety.FULL and self.number % 2 and ids.size > 1:
             ids.flat[0], ids.flat[-1] = rows - 1, 0
             if len(shape) > 1:  # padded, as a batch of sequences is
                 ids[-1, shape[1] // 2 + 1 :] = 0
@@ -88,7 +88,7 @@ class Draw:
 
     def _integers(self, dtype: str, shape: Shape, hint: Hint) -> Array:
         limits = np.iinfo(dtype)
-        if self.daring is Daring.POSITIVE:
+        if self.variety is Variety.POSITIVE:
             return self.random.integers(1, 3, shape) if self.number % 2 else self.random.integers(0, 2, shape)
         if limits.bits == 8 and len(shape) > 1:
             return limits.min + self._texture(shape) * 255.99
@@ -131,8 +131,8 @@ class Draw:
 
     def _word(self, hint: Hint) -> bytes:
         tables = [keys for keys in hint.keys if keys.dtype == object]
-        if tables and (self.daring is not Daring.FULL or self.random.random() < 0.75):
+        if tables and (self.variety is not Variety.FULL or self.random.random() < 0.75):
             longest = max(tables, key=len)
             keys = tables[self.random.integers(len(tables))]
             return bytes(self.random.choice(keys if len(keys) > 1 else longest))
-        return _UNKNOWN_WORDS[self.random.integers(self.daring is not Daring.FULL, len(_UNKNOWN_WORDS))]
+        return _UNKNOWN_WORDS[self.random.integers(self.variety is not Variety.FULL, len(_UNKNOWN_WORDS))]

@@ -23,7 +23,7 @@ from coldchain.compiler.sources.pyfunc import Predict
 from coldchain.compiler.sources.pyfunc_outputs import Mismatch
 from coldchain.runtimes.arrays import Arrays, Runner, is_float
 
-_PLAINLY_EQUAL = 1e-6
+_NEARLY_IDENTICAL = 1e-6
 
 Answer = tuple[str, Predict, Probe]
 """What kind of input it is, in words, how `predict` was called, and what it gave."""
@@ -38,7 +38,7 @@ def require_same_answers(model: Frozen, predict: Predict, reference: Path, toler
     with loop_guard(model.graph) as guard, tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
         answers = chain(_in_other_forms(predict, feed), _unusual(model, predict, feed, guard))
         for words, asked, probe in answers:
-            if not _plainly_equal(model.reference, probe):  # then it takes scales and ties to tell
+            if not _nearly_identical(model.reference, probe):  # then it takes scales and ties to tell
                 pair = [Probe("synthetic", feed, asked(feed)), probe]
                 record(replace(model, reference=asked), pair, tolerances, file := Path(scratch, "pair.npz"))
                 _require(model, words, list(read_probes(file, contract))[-1])
@@ -56,7 +56,7 @@ def _require(model: Frozen, words: str, probe: Probe) -> None:
 
 
 def _in_other_forms(predict: Predict, feed: Arrays) -> Iterator[Answer]:
-    """With no signature, a wrapper may treat a DataFrame in one way and an array in another."""
+    """The answers to `feed` in each form: with no signature, a wrapper may treat a DataFrame unlike an array."""
     if predict.model.metadata.get_input_schema():
         return
     for form in predict.forms:
@@ -79,19 +79,19 @@ def _unusual(model: Frozen, predict: Predict, feed: Arrays, guard: Callable[[Arr
 
 
 def _answer(predict: Predict, feed: Arrays) -> Arrays | None:
-    """None if the wrapper rejects the input. The export need not."""
+    """The outputs of `predict`, or None if it rejects the input. The export need not reject it too."""
     with suppress(ValueError), np.errstate(all="ignore"):
         return predict(feed)
     return None
 
 
-def _plainly_equal(run: Runner, probe: Probe) -> bool:
+def _nearly_identical(run: Runner, probe: Probe) -> bool:
     try:
         found = run(probe.inputs)
     except Exception:  # the source's own code runs here, and may raise anything
         return False
     return all(
         value.shape == found[name].shape
-        and (distances(value, found[name]) <= (_PLAINLY_EQUAL * magnitudes(value) if is_float(value) else 0)).all()
+        and (distances(value, found[name]) <= (_NEARLY_IDENTICAL * magnitudes(value) if is_float(value) else 0)).all()
         for name, value in probe.outputs.items()
     )

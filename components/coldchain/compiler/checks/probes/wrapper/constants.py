@@ -19,7 +19,7 @@ Constant = float | str
 
 
 def constants_in(call: Callable[[], object]) -> list[Constant]:
-    """Those in the code that `call` runs outside installed packages: literals, globals, attributes and settings."""
+    """The literals, globals, attributes and settings of the code that `call` runs outside installed packages."""
     found: dict[Constant, None] = {}
 
     def watch(frame: FrameType, event: str, _: object) -> None:

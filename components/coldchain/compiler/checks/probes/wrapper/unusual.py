@@ -81,12 +81,12 @@ def _scaled(base: Arrays, names: Sequence[str], factors: Callable[[tuple[int, ..
 
 
 def _mixed_factors(random: np.random.Generator, digits: int, shape: tuple[int, ...]) -> Array:
-    """One outlier saturates a classifier whether it is clipped or not. Several that pull both ways tell them apart."""
+    """Random factors of either sign. One outlier saturates a classifier, clipped or not; opposing ones do not."""
     return np.asarray(random.choice([-1, 1], shape) * 10 ** random.uniform(0, digits, shape))
 
 
 def _holding(base: Arrays, names: Sequence[str], value: float | bytes) -> Iterator[Arrays]:
-    """The first row has `value` throughout and each other row in one place, since outliers can drown each other."""
+    """Inputs with `value` throughout the first row and once in each other row, as outliers can mask each other."""
     tables = {name: base[name].reshape(len(np.atleast_1d(base[name])), -1) for name in names if base[name].size}
     width = sum(table.shape[1] for table in tables.values())
     for whole_first_row in (True,) if all(len(table) > 1 for table in tables.values()) else (True, False):
@@ -108,7 +108,7 @@ def _like(old: Array, new: Array) -> Array:
 
 
 def _or_sparing_counts(base: Arrays, changed: Arrays) -> list[Arrays]:
-    """A signature may declare some columns of a float input as integers, so the second feed leaves those alone."""
+    """The changed feed, then one that keeps the columns of whole numbers, which a signature may declare as integers."""
     spared = {
         name: np.where(np.all(np.atleast_1d(base[name] == np.floor(base[name])), 0), base[name], value)
         for name, value in changed.items()

@@ -1,4 +1,4 @@
-"""Formulas that stay accurate where the textbook ones cancel or overflow. They need nothing but exp and log."""
+"""Decompositions that stay accurate where the textbook ones cancel or overflow. They need only exp and log."""
 
 import math
 from collections.abc import Sequence

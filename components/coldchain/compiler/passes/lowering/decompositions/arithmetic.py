@@ -1,4 +1,4 @@
-"""Formulas for elementwise ops, sums and products."""
+"""Decompositions of elementwise ops, sums and products."""
 
 from functools import reduce
 from itertools import zip_longest
@@ -33,7 +33,7 @@ def _batch_matmul(node: Node, x: Any, y: Any) -> Any:
 
 
 def _broadcast_product(node: Node, x: Any, y: Any) -> Any:
-    """TF.js repeats the shorter batch as a whole, which is wrong where heads share their keys."""
+    """Broadcast the batches first. TF.js repeats the shorter one as a whole, which is wrong where heads share keys."""
     if x.shape.rank is None or y.shape.rank is None or min(x.shape.rank, y.shape.rank) < 3:
         return None
     pairs = list(zip_longest(reversed(x.shape[:-2]), reversed(y.shape[:-2]), fillvalue=1))
@@ -43,7 +43,7 @@ def _broadcast_product(node: Node, x: Any, y: Any) -> Any:
 
 
 def _log_softmax(node: Node, x: Any) -> Any:
-    """OpenVINO moves a transposition past its own op and keeps the axis."""
+    """LogSoftmax as arithmetic, since OpenVINO moves a transposition past its own op and keeps the axis."""
     shifted = x - tf.reduce_max(x, -1, keepdims=True)
     return shifted - tf.math.log(tf.reduce_sum(tf.exp(shifted), -1, keepdims=True))
 
@@ -56,7 +56,7 @@ def _erf(node: Node, x: Any) -> Any:
 
 
 def _floor_div(node: Node, x: Any, y: Any) -> Any:
-    """tf2onnx rounds a negative quotient of integers up."""
+    """A quotient that is rounded down. tf2onnx rounds a negative quotient of integers up."""
     if x.dtype not in (tf.int32, tf.int64):
         return None
     quotient = tf.truncatediv(x, y)
@@ -65,14 +65,14 @@ def _floor_div(node: Node, x: Any, y: Any) -> Any:
 
 
 def _integer_div(node: Node, x: Any, y: Any) -> Any:
-    """For a runtime that can only round down."""
+    """A quotient that is rounded towards zero, for a runtime that can only round down."""
     if not x.dtype.is_integer:
         return None
     return x // y + tf.cast(tf.not_equal(x % y, 0) & tf.not_equal(x < 0, y < 0), x.dtype)
 
 
 def _long_division(node: Node, x: Any, y: Any) -> Any:
-    """For a runtime that cannot divide int64. Each float32 estimate settles over 21 more bits of the quotient."""
+    """Long division, for a runtime that cannot divide int64. Each float32 estimate settles over 21 more bits."""
     if x.dtype != tf.int64:
         return _integer_div(node, x, y)
     whole, part = tf.maximum(x, -x), tf.maximum(y, -y)
@@ -86,14 +86,14 @@ def _long_division(node: Node, x: Any, y: Any) -> Any:
 
 
 def _from_the_front(node: Node, x: Any, axis: Any) -> Any:
-    """Given a negative axis, TF.js accumulates along another one."""
+    """The same op with a positive axis. Given a negative one, TF.js accumulates along another."""
     if (known := tf.get_static_value(axis)) is None or known >= 0 or x.shape.rank is None:
         return None
     return same_op(node, x, tf.constant(known + x.shape.rank, axis.dtype))
 
 
 def _running_product(node: Node, x: Any, axis: Any) -> Any:
-    """Each round doubles the number of factors that every place has taken in."""
+    """A cumulative product in rounds, each of which doubles the number of factors in every place."""
     if (known := tf.get_static_value(axis)) is None or x.shape.rank is None or (size := x.shape[known]) is None:
         return _from_the_front(node, x, axis)
 

@@ -1,4 +1,4 @@
-"""Formulas for ops on images and volumes, with the channels last."""
+"""Decompositions of ops on images and volumes, with the channels last."""
 
 from typing import Any
 
@@ -57,7 +57,7 @@ def _resize(node: Node, x: Any, *settings: Any) -> Any:
 
 
 def _on_floats(node: Node, x: Any, *rest: Any) -> Any:
-    """For pixels that are small integers, which float32 holds exactly."""
+    """The same op in float32, for pixels that are small integers, which it holds exactly."""
     if not x.dtype.is_integer or (x.dtype.size > 2 and node.op != "ResizeBilinear"):
         return None
     return tf.cast(same_op(node, tf.cast(x, tf.float32), *rest, T=tf.float32), node.outputs()[0][1])

@@ -1,4 +1,4 @@
-"""Formulas for the ops that sort values into places: partitions, segments, sparse products and buckets."""
+"""Decompositions of the ops that sort values into places: partitions, segments, sparse products and buckets."""
 
 from functools import reduce
 from operator import mul
@@ -66,7 +66,7 @@ def _unsorted_sum(node: Node, data: Any, segments: Any, count: Any) -> Any:
 
 
 def _scatter(node: Node, places: Any, values: Any, shape: Any) -> Any:
-    """Converters keep the last of the values that fall on one place, where TensorFlow adds them."""
+    """A scatter that adds the values that fall on one place, as TensorFlow does. Converters keep the last."""
     return None if values.dtype == tf.bool else tf.tensor_scatter_nd_add(tf.zeros(shape, values.dtype), places, values)
 
 
@@ -133,7 +133,7 @@ def _bincount(node: Node, x: Any, size: Any, weights: Any) -> Any:
 
 
 def _top_k(node: Node, x: Any, count: Any) -> Any:
-    """For a runtime that fails on a count of zero. The item that is added loses every tie, as it comes last."""
+    """A top-k of at least one item, for a runtime that fails on a count of zero. The padding loses every tie."""
     if tf.get_static_value(count) is not None or x.shape.rank is None or "at_least_one" in node.name:
         return None
     lowest = tf.constant(-np.inf if x.dtype.is_floating else x.dtype.min, x.dtype)

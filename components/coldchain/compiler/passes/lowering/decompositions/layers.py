@@ -1,4 +1,4 @@
-"""Formulas for ops that are a whole layer."""
+"""Decompositions of ops that are a whole layer."""
 
 from typing import Any
 

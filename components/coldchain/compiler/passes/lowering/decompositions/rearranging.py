@@ -1,4 +1,4 @@
-"""Formulas for ops that pick, mask or move the items of a tensor."""
+"""Decompositions of ops that pick, mask or move the items of a tensor."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def _shapes(node: Node, *inputs: Any) -> Any:
 
 
 def _select(node: Node, condition: Any, then: Any, otherwise: Any) -> Any:
-    """Select, unlike SelectV2, matches a vector of conditions with the rows."""
+    """Select as SelectV2, which does not match a vector of conditions with the rows by itself."""
     ranks = [tensor.shape.rank for tensor in (then, otherwise) if tensor.shape.rank is not None]
     if condition.shape.rank is None or (condition.shape.rank == 1 and not ranks):
         return None
@@ -35,7 +35,7 @@ def narrowed_ids(ids: Any) -> Any:
 
 
 def _one_hot(node: Node, indices: Any, depth: Any, on: Any, off: Any) -> Any:
-    """An index that is negative or too large matches nothing. ONNX counts a negative one from the end."""
+    """OneHot as a comparison, where an index out of range matches nothing. ONNX counts a negative one from the end."""
     axis = node.attr("axis")
     if axis != -1 and indices.shape.rank is None:
         return None
@@ -44,7 +44,7 @@ def _one_hot(node: Node, indices: Any, depth: Any, on: Any, off: Any) -> Any:
 
 
 def _gather(node: Node, x: Any, indices: Any, axis: Any) -> Any:
-    """With batch axes, tf2onnx cannot count from the end."""
+    """The same gather with a positive axis, since with batch axes tf2onnx cannot count from the end."""
     known, batch = tf.get_static_value(axis), node.attr("batch_dims")
     if not batch or known is None or min(known, batch) >= 0 or x.shape.rank is None or not indices.shape.rank:
         return None
@@ -53,7 +53,7 @@ def _gather(node: Node, x: Any, indices: Any, axis: Any) -> Any:
 
 
 def _split(node: Node, x: Any, sizes: Any, axis: Any) -> Any:
-    """The size that is given as -1 is worked out."""
+    """The same split, with the size that is given as -1 worked out."""
     known, along = tf.get_static_value(sizes), tf.get_static_value(axis)
     if known is None or -1 not in known or along is None or x.shape.rank is None:
         return None
@@ -83,7 +83,7 @@ def _reverse_sequence(node: Node, x: Any, lengths: Any) -> Any:
 
 
 def _reverse(node: Node, x: Any, axes: Any) -> Any:
-    """tf2onnx asks for the tensor's shape and builds a ReverseSequence, where one Gather will do."""
+    """A reversal as a Gather. tf2onnx would ask for the tensor's shape and build a ReverseSequence."""
     if (known := tf.get_static_value(axes)) is None or x.shape.rank is None:
         return None
     for axis in known.ravel().tolist():

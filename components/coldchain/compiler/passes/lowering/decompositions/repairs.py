@@ -11,7 +11,7 @@ from coldchain.compiler.passes.lowering.rules import Rule, same_op
 
 
 def _atan2(node: Node, y: Any, x: Any) -> Any:
-    """Converters lose the sign of a zero, which tells the side of the cut. LiteRT does not broadcast."""
+    """Atan2 that keeps the sign of a zero, which converters lose, and broadcasts, which LiteRT does not."""
 
     def is_negative(value: Any) -> Any:
         return (value < 0) | (1 / value < 0)
@@ -23,7 +23,7 @@ def _atan2(node: Node, y: Any, x: Any) -> Any:
 
 
 def _integer_sum(node: Node, x: Any, axes: Any) -> Any:
-    """ONNX Runtime adds integers as float64, which holds the sums of their halves exactly."""
+    """Sum the high and low halves apart. ONNX Runtime adds integers as float64, which holds those sums exactly."""
     add = partial(tf.reduce_sum, axis=axes, keepdims=node.attr("keep_dims"))
     if x.dtype != tf.int64:
         return tf.cast(add(tf.cast(x, tf.int64)), tf.int32) if x.dtype == tf.int32 else None
@@ -46,7 +46,7 @@ def _sorted_segments(node: Node, data: Any, segments: Any) -> Any:
 
 
 def _spread(x: Any, zeros: Any) -> Any:
-    """TF.js broadcasts a size of one to zero in arithmetic alone."""
+    """`x` broadcast against `zeros`. TF.js broadcasts a size of one to zero only in arithmetic."""
     return x | tf.cast(zeros, tf.bool) if x.dtype == tf.bool else x + tf.cast(zeros, x.dtype)
 
 
@@ -63,7 +63,7 @@ def _broadcast(node: Node, x: Any, shape: Any) -> Any:
 
 
 def _top_k(node: Node, x: Any, count: Any) -> Any:
-    """TF.js loses its way among infinities."""
+    """A top-k that is right among minus infinities, where that of TF.js is not."""
     if not x.dtype.is_floating:
         return None
     values, places = tf.math.top_k(

@@ -1,4 +1,4 @@
-"""Formulas for the rarer forms of convolution and pooling, with the channels last."""
+"""Decompositions of the rarer forms of convolution and pooling, with the channels last."""
 
 from typing import Any
 
