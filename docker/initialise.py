@@ -10,6 +10,7 @@ import boto3
 import sqlalchemy
 
 from coldchain_registry.mlflow.embedded import create_file
+from coldchain_registry.mlflow.private import create_tables
 from coldchain_registry.signing.keys import SigningKey
 
 AIRFLOW_DATABASE = os.environ["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"]
@@ -22,9 +23,7 @@ def create_databases() -> None:
         for name in {"airflow", "mlflow"} - existing:
             connection.execute(sqlalchemy.text(f"CREATE DATABASE {name}"))
     # MLflow's tables are made here because of several server processes that race to make them, most fail.
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    SqlAlchemyStore(os.environ["MLFLOW_BACKEND_STORE_URI"], "mlflow-artifacts:/")
+    create_tables(os.environ["MLFLOW_BACKEND_STORE_URI"], "mlflow-artifacts:/")
     subprocess.run(["airflow", "db", "migrate"], check=True)
 
 

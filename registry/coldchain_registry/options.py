@@ -3,8 +3,22 @@
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
 
 from coldchain_registry.errors import UsageError, suggestion
+
+
+class InvalidOptions(ValidationError, UsageError):  # type: ignore[misc]  # final only in pydantic's stubs
+    """A wrong key or value, which can be caught as either class."""
+
+    @classmethod
+    def like(cls, error: ValidationError) -> Self:
+        """The same errors as `error`. pydantic can rebuild from their type's name only those that have a URL."""
+        details: list[Any] = [
+            item if "url" in item else {**item, "type": PydanticCustomError(item["type"], item["msg"], item.get("ctx"))}
+            for item in error.errors()
+        ]
+        return cls.from_exception_data(error.title, details)
 
 
 def reject_unknown_keys(model: type[BaseModel], keys: Any) -> Any:

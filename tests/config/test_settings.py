@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pydantic
 import pytest
 
 from coldchain import Recipe, UsageError
@@ -70,3 +71,27 @@ def test_a_file_saved_another_way_is_the_same_recipe_and_policy(monkeypatch):
     Path("elsewhere/c.toml").write_text(text, encoding="utf-16")
     with pytest.raises(UsageError, match="Save it as UTF-8"):
         load_settings()
+
+
+@pytest.mark.parametrize(
+    ("keys", "kind"),
+    [
+        ({"batch_size": 0}, "greater_than_equal"),
+        ({"targets": ["grafdef"]}, "value_error"),
+        ({"sampels": "x"}, "value_error"),
+        ({"samples": 3}, "path_type"),
+        ({"graft_params": {"a": {1}}}, "invalid-json-value"),
+    ],
+)
+def test_a_wrong_recipe_is_a_usage_error_and_pydantics(keys, kind):
+    with pytest.raises(pydantic.ValidationError) as plain:
+        pydantic.BaseModel.__init__(Recipe.__new__(Recipe), **keys)
+    for caught in (UsageError, pydantic.ValidationError, ValueError):
+        with pytest.raises(caught) as error:
+            Recipe(**keys)
+        assert [item["type"] for item in error.value.errors()] == [kind]
+        assert (str(error.value), error.value.json(), error.value.exit_status) == (
+            str(plain.value),
+            plain.value.json(),
+            2,
+        )

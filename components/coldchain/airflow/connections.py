@@ -1,14 +1,14 @@
-"""Airflow's connections as the environment variables that MLflow, boto3 and Coldchain read. Each one is optional."""
+"""Reading Airflow's connections. Each one is optional."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 
-from coldchain_registry.mlflow.environment import Environment, with_variables, without_login
+from coldchain.config.connections import Connections
+from coldchain_registry.mlflow.environment import with_variables
 
 if TYPE_CHECKING:
     from coldchain.workflows.services import Services
@@ -16,32 +16,25 @@ if TYPE_CHECKING:
 MLFLOW_CONNECTION = "coldchain_mlflow"
 STORE_CONNECTION = "coldchain_store"
 KEY_CONNECTION = "coldchain_signing_key"
-_MLFLOW_UI = "COLDCHAIN_MLFLOW_UI"
+_VARIABLES = {"tracking_uri": "MLFLOW_TRACKING_URI"}
 
 
-def connection_environment(*, with_key: bool) -> Environment:
-    """What a login leaves unset is removed, so that it is never mixed with part of the worker's own."""
-    environment: dict[str, str | None] = {}
+def read_connections(*, with_key: bool) -> Connections:
+    settings: dict[str, str | None] = {}
+    values: dict[str, Any] = {}
     if mlflow := _find(MLFLOW_CONNECTION):
-        extra = mlflow.extra_dejson
-        environment |= _given(MLFLOW_TRACKING_URI=_url(mlflow), **{_MLFLOW_UI: extra.get("ui_url")})
-        if mlflow.password:  # with no login, it is a token
-            environment["MLFLOW_TRACKING_USERNAME"] = mlflow.login or None
-            environment["MLFLOW_TRACKING_PASSWORD"] = mlflow.password if mlflow.login else None
-            environment["MLFLOW_TRACKING_TOKEN"] = None if mlflow.login else mlflow.password
+        settings["tracking_uri"], values["mlflow_ui"] = _url(mlflow), mlflow.extra_dejson.get("ui_url")
+        values["mlflow_login"], values["mlflow_password"] = mlflow.login or None, mlflow.password
     if store := _find(STORE_CONNECTION):
         extra = store.extra_dejson
-        environment |= _given(
-            COLDCHAIN_STORE=extra.get("store"),
-            AWS_ENDPOINT_URL=extra.get("endpoint_url"),
-            AWS_DEFAULT_REGION=extra.get("region_name"),
-        )
+        settings["store"] = extra.get("store")
+        values["s3"] = {name: extra.get(name) or None for name in ("endpoint_url", "region_name")}
         if store.login:
-            environment["AWS_ACCESS_KEY_ID"], environment["AWS_SECRET_ACCESS_KEY"] = store.login, store.password
-            environment["AWS_SESSION_TOKEN"] = extra.get("aws_session_token")
+            values["s3"] |= {"aws_access_key_id": store.login, "aws_secret_access_key": store.password}
+            values["s3"]["aws_session_token"] = extra.get("aws_session_token") or None
     if with_key and (key := _find(KEY_CONNECTION)):
-        environment |= _given(COLDCHAIN_SIGNING_KEY_PEM=key.password)
-    return environment
+        settings["signing_key_pem"] = key.password
+    return Connections(settings={name: value for name, value in settings.items() if value}, **values)
 
 
 @contextmanager
@@ -49,14 +42,10 @@ def connected(config: str | None = None, *, with_key: bool = False) -> Iterator[
     """Within a task, point MLflow, boto3 and Coldchain's own functions at what the connections name."""
     from coldchain.workflows.services import shared_services
 
-    with with_variables(connection_environment(with_key=with_key)):
-        yield shared_services(config)
-
-
-def mlflow_ui(services: "Services") -> str | None:
-    """Where a browser finds MLflow, with no login in the address."""
-    address = os.environ.get(_MLFLOW_UI) or services.settings.tracking_uri or ""
-    return without_login(address).rstrip("/") if address.startswith(("http://", "https://")) else None
+    connections = read_connections(with_key=with_key)
+    settings = {_VARIABLES.get(key, f"COLDCHAIN_{key.upper()}"): value for key, value in connections.settings.items()}
+    with with_variables({**settings, **connections.logins()}):  # the user's code in the block is passed nothing
+        yield shared_services(config, connections)
 
 
 def _find(conn_id: str) -> Connection | None:
@@ -77,7 +66,3 @@ def _url(connection: Connection) -> str | None:
     if not slash and connection.schema not in (None, "", "http", "https"):  # the path of a connection given as a URI
         slash, path = "/", connection.schema or ""
     return f"{scheme}://{name}{f':{connection.port}' if connection.port else ''}{slash}{path}".rstrip("/")
-
-
-def _given(**variables: str | None) -> dict[str, str | None]:
-    return {name: value for name, value in variables.items() if value}

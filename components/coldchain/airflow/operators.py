@@ -9,10 +9,10 @@ from urllib.parse import quote
 from airflow.sdk import BaseOperator, BaseOperatorLink, Context
 from airflow.sdk.exceptions import AirflowFailException
 
-from coldchain.airflow.connections import connected, mlflow_ui
+from coldchain.airflow.connections import read_connections
 from coldchain.isolation import ChildRaised
 from coldchain_registry.errors import ColdchainError, is_outage
-from coldchain_registry.mlflow.model_uri import ModelUri
+from coldchain_registry.mlflow.model_uri import ModelUri, without_login
 from coldchain_registry.shortages import reporting_shortages
 
 if TYPE_CHECKING:
@@ -51,7 +51,9 @@ class Call:
     def show(self, uri: ModelUri) -> None:
         """Name a mapped task after the first version that it shows, and link the task to the last."""
         self.operator.subject = self.operator.subject or str(uri).removeprefix("models:/")
-        if ui := mlflow_ui(self.services):
+        settings = self.services.settings
+        ui = without_login(settings.connections.mlflow_ui or settings.tracking_uri or "").rstrip("/")
+        if ui.startswith(("http://", "https://")):
             version = f"/versions/{uri.version}" if uri.version else ""
             self.operator.link = f"{ui}/#/models/{quote(uri.name, safe='')}{version}"
 
@@ -89,8 +91,11 @@ class ColdchainOperator(BaseOperator):
         self.subject = self.link = ""
 
     def execute(self, context: Context) -> Any:
+        from coldchain.workflows.services import shared_services
+
         try:
-            with reporting_shortages(), connected(self.config, with_key=self.with_key) as services:
+            with reporting_shortages():
+                services = shared_services(self.config, read_connections(with_key=self.with_key))
                 return self.step(Call(services, context, self), **self.arguments)
         except (ColdchainError, ChildRaised) as error:
             if is_outage(error):

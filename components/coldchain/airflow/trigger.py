@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
-from coldchain.airflow.connections import connection_environment
+from coldchain.airflow.connections import read_connections
 from coldchain.isolation import Child
 from coldchain.workflows.polling import pending_work
 
@@ -25,8 +25,7 @@ class RegistryTrigger(BaseEventTrigger):
         if not poll_seconds > 0:
             raise ValueError("poll_seconds must be above zero.")
         self.config, self.poll_seconds = config, poll_seconds
-        self._child: Child | None = None
-        self._environment: dict[str, str] = {}
+        self._child = Child(os.environ)  # it starts with the first poll
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return f"{__name__}.RegistryTrigger", {"config": self.config, "poll_seconds": self.poll_seconds}
@@ -55,19 +54,13 @@ class RegistryTrigger(BaseEventTrigger):
             quiet_for = quiet_for + self.poll_seconds if pending else 0
 
     async def cleanup(self) -> None:
-        if self._child:
-            await asyncio.to_thread(self._child.close)
+        await asyncio.to_thread(self._child.close)
 
     def _poll(self) -> list[str]:
-        """In a child, since importing MLflow would stall the triggerer and its logins are read from the environment."""
-        merged = {**os.environ, **connection_environment(with_key=True)}
-        environment = {name: value for name, value in merged.items() if value is not None}
-        if self._child is None or environment != self._environment:
-            if self._child:
-                self._child.close()
-            self._child, self._environment = Child(environment), environment
+        """What is pending. A child reads it, since importing MLflow would stall the triggerer."""
+        arguments = self.config, read_connections(with_key=True).model_dump()
         return list(
-            self._child.call(pending_work, self.config, what="Reading the registry", seconds=_POLL_LIMIT_SECONDS)
+            self._child.call(pending_work, *arguments, what="Reading the registry", seconds=_POLL_LIMIT_SECONDS)
         )
 
 

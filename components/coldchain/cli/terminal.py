@@ -12,6 +12,8 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
+from coldchain_registry.mlflow.environment import with_variables
+
 _OUR_LOGGERS = ("coldchain", "coldchain_registry")
 _DEFAULT_ENVIRONMENT = {
     "KERAS_BACKEND": "tensorflow",
@@ -50,9 +52,7 @@ class _Progress(logging.Handler):
 @contextmanager
 def working(verbose: bool) -> Iterator[None]:
     """Show our log as progress. What anything else prints is dropped, or with `verbose` sent to standard error."""
-    for name, value in _DEFAULT_ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
-    with ExitStack() as stack:
+    with with_variables(_DEFAULT_ENVIRONMENT, priority=-1), ExitStack() as stack:
         terminal = stack.enter_context(os.fdopen(os.dup(2), "w", errors="backslashreplace"))
         noise = terminal if verbose else stack.enter_context(Path(os.devnull).open("w"))
         for descriptor in (1, 2):  # TensorFlow's C++ writes to the descriptors, not to sys.stdout

@@ -3,15 +3,17 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import AliasChoices, Field, PositiveFloat, PrivateAttr, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from coldchain.config.connections import Connections
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain_registry.bundle.digests import json_digest
 from coldchain_registry.errors import UsageError
+from coldchain_registry.mlflow.environment import environment_lock
 from coldchain_registry.options import reject_unknown_keys, usage_error
 from coldchain_registry.promotion.policy import Policy, Watch
 
@@ -55,17 +57,21 @@ class Settings(BaseSettings):
     tfjs_packages: Path | None = None
     time_limit_seconds: PositiveFloat = 3600
     models: dict[str, ModelSettings] = {}
+    _connections: Connections = PrivateAttr(Connections())
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[PydanticBaseSettingsSource, ...]:
+        return sources["env_settings"], sources["init_settings"]
+
+    @property
+    def connections(self) -> Connections:
+        return self._connections
+
+    def with_connections(self, connections: Connections) -> Self:
+        values = {key: SecretStr(text) if key.endswith("_pem") else text for key, text in connections.settings.items()}
+        settings = self.model_copy(update=values)
+        settings._connections = connections
+        return settings
 
     def recipe(self, model: str | None, override: Recipe | None = None) -> Recipe:
         """A model's build recipe, with the keys set in `override` taking the place of the file's."""
@@ -96,7 +102,8 @@ def load_settings(config: Config = None) -> Settings:
         if isinstance(keys.get(key), str) and keys[key] and "://" not in keys[key]:
             keys[key] = str(folder / Path(keys[key]).expanduser())
     try:
-        settings = Settings(**reject_unknown_keys(Settings, _reject_empty(keys)))
+        with environment_lock:
+            settings = Settings(**reject_unknown_keys(Settings, _reject_empty(keys)))
     except ValidationError as error:
         raise usage_error(f"Wrong settings in {file} or the environment", error) from error
     except ValueError as error:

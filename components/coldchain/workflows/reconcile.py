@@ -8,20 +8,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
-from typing import TYPE_CHECKING
 
 from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import ColdchainError, Unavailable, is_outage
+from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
 from coldchain_registry.promotion.log import logged_names
 from coldchain_registry.reconcile import planning
 from coldchain_registry.reconcile.following import StepResult, repair, take_step
 from coldchain_registry.reconcile.planning import Plan, Step
 from coldchain_registry.shortages import reporting_shortages
-
-if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Version
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +64,7 @@ class Reconciler:
                 with self.apart(name):
                     planning.begin_watch(self.services.registry, name)
 
-    def unexported(self) -> list["Version"]:
+    def unexported(self) -> list[Version]:
         """The pending exports. Models take turns, so that a bounded run starves none."""
         return [
             version for version in chain(*zip_longest(*(plan.exports for plan in self.plans().values()))) if version

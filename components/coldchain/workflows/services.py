@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from coldchain.config.connections import Connections
 from coldchain.config.settings import Config, load_settings
 from coldchain_registry.errors import UsageError
-from coldchain_registry.mlflow import embedded
+from coldchain_registry.mlflow import embedded, private
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.signers import is_new, signers
 from coldchain_registry.signing.keys import SigningKey, TrustedKeys, read_public_keys
@@ -32,19 +33,21 @@ class Services:
 
     @cached_property
     def tracking(self) -> "Tracking":
-        from coldchain_registry.mlflow.tracking import Tracking  # MLflow takes seconds to import
+        with private.importing_mlflow():
+            from coldchain_registry.mlflow.tracking import Tracking  # MLflow takes seconds to import
 
+        logins = self.settings.connections.logins()
         if uri := self.settings.tracking_uri:
-            return Tracking(uri)
+            return Tracking(uri, logins=logins)
         database, artifacts = self._made_home() / "mlflow.db", self.home / "artifacts"
         if not database.exists():
             log.info("Creating the MLflow database %s", database)
             embedded.create_database(database, artifacts)
-        return Tracking(f"sqlite:///{database}", artifacts)
+        return Tracking(f"sqlite:///{database}", artifacts, logins)
 
     @cached_property
     def store(self) -> Store:
-        return open_store(self.store_location)
+        return open_store(self.store_location, self.settings.connections.s3)
 
     @property
     def is_embedded(self) -> bool:
@@ -55,7 +58,7 @@ class Services:
 
     @property
     def may_generate_key(self) -> bool:
-        """Any other store has readers, or signatures, that a new key would be a stranger to."""
+        """Whether the store is embedded and empty. The readers of any other store would not trust a new key."""
         return self.is_embedded and is_new(self.store)
 
     @cached_property
@@ -96,13 +99,13 @@ class Services:
         )
 
     def _readers_trust(self, key: SigningKey) -> bool:
-        """Their folders are out of reach, so this goes by ours, and by who has signed in the store."""
+        """Whether the store's readers trust `key`, judged by our trusted folder and by who has signed in the store."""
         listed, generated = self._listed_keys(), self._generated_key()
         if generated and self.is_embedded and generated.id == key.id:
-            listed = {key.id: key.public_pem} if key.id in listed else {}  # the store's own key needs no one's leave
+            listed = {key.id: key.public_pem} if key.id in listed else {}  # the store's own key need not be listed
         elif generated and self.trusted_folder.resolve() == self.home / "keys" / "trusted":
             listed.pop(generated.id, None)  # generating it put it there, and no operator did
-        if listed:  # of several keys, only the one that began the store goes without saying
+        if listed:  # of several keys, only the store's first signer need not be listed
             return key.id in listed or key.id == next(signers(self.store), None)
         return is_new(self.store) or key.id in signers(self.store)
 
@@ -139,17 +142,16 @@ class Services:
         return self.home
 
 
-def shared_services(config: Config) -> Services:
-    """For Airflow, whose processes would each take the embedded default from a working folder of their own."""
-    services = Services(config)
-    settings = services.settings
+def shared_services(config: Config, connections: Connections) -> Services:
+    """Services for Airflow. Refuses a relative `home`, where each process would create a registry of its own."""
+    settings = load_settings(config).with_connections(connections)
     if not (settings.tracking_uri and settings.store) and not settings.home.is_absolute():
         raise UsageError(
             f"No {'store' if settings.tracking_uri else 'MLflow'} is configured. Add the Airflow connections "
             "coldchain_mlflow and coldchain_store, or set MLFLOW_TRACKING_URI and COLDCHAIN_STORE.\n"
             "  On a single machine, COLDCHAIN_HOME may name the absolute path of a .coldchain folder instead."
         )
-    return services
+    return Services(settings)
 
 
 def current_user() -> str:

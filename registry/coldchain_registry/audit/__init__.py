@@ -4,7 +4,6 @@ import logging
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from coldchain_registry.audit.bundles import audit_bundle, audit_source, subject_of
 from coldchain_registry.audit.findings import Audit, Finding, Note, Remark
@@ -12,6 +11,7 @@ from coldchain_registry.audit.leftovers import find_leftovers
 from coldchain_registry.audit.promotions import audit_aliases, audit_log
 from coldchain_registry.bundle import SourceInfo
 from coldchain_registry.errors import UsageError, VerificationFailed
+from coldchain_registry.mlflow.entities import Model, Version
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
 from coldchain_registry.promotion.aliases import HEAD_TAG, require_exported
 from coldchain_registry.promotion.log import HEAD_FORM, Log, examine_log, logged_names
@@ -21,9 +21,6 @@ from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import StoredBundle, fetch_bundle
 from coldchain_registry.store import in_parallel
-
-if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Model, Version
 
 __all__ = ["Audit", "Finding", "Note", "Remark", "Replay", "run_audit"]
 
@@ -80,7 +77,7 @@ def run_audit(registry: Registry, only: str | None, heads: Mapping[str, str], re
     )
 
 
-def _unlisted(registry: Registry, models: Mapping[str, "Model"], listed: set[str]) -> list[Remark]:
+def _unlisted(registry: Registry, models: Mapping[str, Model], listed: set[str]) -> list[Remark]:
     """A listing that leaves out a model that the store knows may leave out others, which nothing would audit."""
     absent = {name for name, model in models.items() if model.exists} - listed
     if absent and (absent := absent - set(registry.tracking.names())):  # again, since a model may be new
@@ -101,14 +98,14 @@ def _foreign_metrics(registry: Registry, source: SourceInfo, subject: str) -> li
     return [Note(kind="source", subject=subject, detail=detail)]
 
 
-def _is_ours(model: "Model", log: Log, versions: Sequence["Version"]) -> bool:
+def _is_ours(model: Model, log: Log, versions: Sequence[Version]) -> bool:
     """Others may have models whose names end like ours."""
     tagged = any(exports.KEY_TAG in version.tags for version in versions)
     return tagged or HEAD_TAG in model.tags or bool(log.entries or log.problems)
 
 
 def _audit_exports(
-    registry: Registry, name: str, records: Sequence[ExportRecord], versions: Sequence["Version"], remarks: list[Remark]
+    registry: Registry, name: str, records: Sequence[ExportRecord], versions: Sequence[Version], remarks: list[Remark]
 ) -> list[tuple[str, StoredBundle]]:
     """Add what is wrong with a model's bundles, versions and sources, and return the bundles whose signature holds."""
     shown, committed = exports.by_bundle(versions), {record.digest for record in records}
@@ -132,7 +129,7 @@ def _audit_exports(
 
 
 def _leftovers(
-    registry: Registry, records: Mapping[str, Sequence[ExportRecord]], versions: Mapping[str, Sequence["Version"]]
+    registry: Registry, records: Mapping[str, Sequence[ExportRecord]], versions: Mapping[str, Sequence[Version]]
 ) -> list[Note]:
     named = {record.digest for group in records.values() for record in group}
     named |= {digest for group in versions.values() for digest in exports.by_bundle(group)}

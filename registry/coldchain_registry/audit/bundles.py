@@ -1,12 +1,12 @@
 """Auditing one export: its files and signature, its versions in MLflow, and its source."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from coldchain_registry.audit.findings import Finding, Note, Remark
 from coldchain_registry.bundle import SIGNATURE_FILE, Checks, Contract, Manifest, SourceInfo
 from coldchain_registry.bundle.digests import FileDigests, differences, json_digest
 from coldchain_registry.errors import VerificationFailed
+from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.kept_sources import kept_wrapper, source_files
@@ -20,18 +20,15 @@ from coldchain_registry.publish.stored_bundle import (
     stored_digests,
 )
 
-if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Version
-
 _DOCUMENTS = (SIGNATURE_FILE, Manifest.file_name, Contract.file_name, Checks.file_name)
 
 
-def subject_of(record: ExportRecord, versions: Sequence["Version"]) -> str:
+def subject_of(record: ExportRecord, versions: Sequence[Version]) -> str:
     return versions[0].uri if versions else f"export {record.key[:16]} of {record.name}"
 
 
 def audit_bundle(
-    registry: Registry, record: ExportRecord, versions: Sequence["Version"]
+    registry: Registry, record: ExportRecord, versions: Sequence[Version]
 ) -> tuple[StoredBundle | None, list[Remark]]:
     """What was signed, if that can be told, and all that is wrong. `versions` are those that show this bundle."""
     subject, found = subject_of(record, versions), stored_digests(registry.store, record.prefix)
@@ -59,7 +56,7 @@ def audit_bundle(
 
 
 def _unchecked_wrapper(
-    registry: Registry, bundle: StoredBundle, subject: str, versions: Sequence["Version"]
+    registry: Registry, bundle: StoredBundle, subject: str, versions: Sequence[Version]
 ) -> Iterator[Remark]:
     """A bundle cannot be taken back, so this is a finding only until a newer export has taken its place."""
     source, name = bundle.manifest.source, bundle.record.name
@@ -75,7 +72,7 @@ def _unchecked_wrapper(
 
 
 def _version(
-    registry: Registry, record: ExportRecord, bundle: StoredBundle | None, version: "Version"
+    registry: Registry, record: ExportRecord, bundle: StoredBundle | None, version: Version
 ) -> Iterator[Remark]:
     expected = version_tags(bundle) if bundle else {exports.KEY_TAG: record.key, exports.BUNDLE_TAG: record.digest}
     for tag, value in expected.items():
@@ -85,7 +82,7 @@ def _version(
         yield Finding(kind="file", subject=version.uri, detail=f"in MLflow's copy, {line}")
 
 
-def audit_source(registry: Registry, source: SourceInfo, version: "Version | None") -> list[Remark]:
+def audit_source(registry: Registry, source: SourceInfo, version: Version | None) -> list[Remark]:
     """Compare the store's copy of a source, and what MLflow hands out now, with what was exported."""
     remarks: list[Remark] = []
     files: FileDigests | None = None

@@ -1,20 +1,17 @@
 """Auditing one model's promotion log, and MLflow's aliases against it."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from coldchain_registry.audit.findings import Finding, Note, Remark
+from coldchain_registry.mlflow.entities import Model, Version
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.promotion.aliases import shown_length, truncation
 from coldchain_registry.promotion.log import Log
 from coldchain_registry.publish import exports
 
-if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Model, Version
-
 
 def audit_log(
-    log: Log, strays: Collection[str], model: "Model", kept_head: str | None, bundles: Collection[str]
+    log: Log, strays: Collection[str], model: Model, kept_head: str | None, bundles: Collection[str]
 ) -> Iterator[Remark]:
     problems = [*log.problems, *(f"{key} was added, and is no entry." for key in strays)]
     if problem := truncation(model, log):
@@ -28,7 +25,7 @@ def audit_log(
         yield Finding(kind="log", subject=f"log of {log.name}", detail=problem)
 
 
-def audit_aliases(log: Log, model: "Model", versions: Mapping[int, "Version"]) -> Iterator[Remark]:
+def audit_aliases(log: Log, model: Model, versions: Mapping[int, Version]) -> Iterator[Remark]:
     latest, shown = log.latest(), shown_length(model)
     for alias in sorted({*latest, *model.aliases}):
         number, entry = model.aliases.get(alias), latest.get(alias)

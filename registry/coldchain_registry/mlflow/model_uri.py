@@ -1,4 +1,4 @@
-"""`models:/NAME/VERSION`, `models:/NAME@ALIAS` and `models:/NAME/latest`."""
+"""MLflow's addresses: `models:/NAME/VERSION`, `models:/NAME@ALIAS`, `models:/NAME/latest`, and a server's."""
 
 import re
 from dataclasses import dataclass
@@ -8,6 +8,10 @@ from coldchain_registry.errors import UsageError
 
 EXPORT_SUFFIX = "-frozen"
 _FORM = re.compile(r"models:/(?P<name>[^/]+?)(?:[/@](?i:latest)|/(?P<version>[0-9]{1,9})|@(?P<alias>[\w-]+))")
+
+
+def without_login(address: str) -> str:
+    return re.sub(r"//[^/]*@", "//", address)
 
 
 @dataclass(frozen=True)

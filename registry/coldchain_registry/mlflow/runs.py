@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import mlflow
@@ -12,8 +12,8 @@ from botocore.exceptions import BotoCoreError, ClientError
 from mlflow.exceptions import MlflowException
 
 from coldchain_registry.errors import Unavailable, UsageError
-from coldchain_registry.mlflow.environment import with_variables, without_login
-from coldchain_registry.mlflow.timeouts import fail_fast, request_seconds, transferring
+from coldchain_registry.mlflow.environment import Environment, with_variables
+from coldchain_registry.mlflow.model_uri import without_login
 from coldchain_registry.shortages import raise_if_shortage
 
 EXPORT_EXPERIMENT = "coldchain-exports"
@@ -22,6 +22,18 @@ _NOT_GENERATIVE = {"mlflow.experimentKind": "custom_model_development"}
 """Without this, MLflow's UI opens an experiment on traces and judges, and not on its runs."""
 _DATABASES = ("postgresql", "mysql", "mssql", "sqlite")
 _CALLER_FAULTS = ("INVALID_PARAMETER_VALUE", "PERMISSION_DENIED", "UNAUTHENTICATED", "RESOURCE_DOES_NOT_EXIST")
+_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+_DEFAULTS = {  # with its own, MLflow takes four minutes to notice that the server is down
+    _TIMEOUT: "9",
+    "PGCONNECT_TIMEOUT": "9",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
+
+
+def transferring() -> AbstractContextManager[None]:
+    """A longer default time-out, since a server says nothing while it passes a large file on to its own store."""
+    return with_variables({_TIMEOUT: "900"}, priority=-1)
 
 
 def is_missing(error: MlflowException) -> bool:
@@ -31,10 +43,9 @@ def is_missing(error: MlflowException) -> bool:
 class Runs:
     """One MLflow. `artifact_root` is where our own experiments keep files when no server decides that."""
 
-    def __init__(self, uri: str, artifact_root: Path | None = None) -> None:
-        fail_fast()
-        os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    def __init__(self, uri: str, artifact_root: Path | None = None, logins: Environment | None = None) -> None:
         self.uri = uri
+        self._logins = logins or {}
         self.shown_uri = without_login(uri)
         self.artifact_root = artifact_root
         with self.translated():
@@ -45,9 +56,10 @@ class Runs:
             self.client = mlflow.MlflowClient(tracking_uri=uri, registry_uri=uri)
 
     def _require_answer(self) -> None:
-        """One try, where the client would wait twice. Any other fault is the client's to name."""
+        """Raise `Unavailable` after one time-out, where the client would wait twice. It reports any other fault."""
+        seconds = float(os.environ[_TIMEOUT])
         try:
-            requests.get(f"{self.shown_uri.rstrip('/')}/health", timeout=request_seconds(), allow_redirects=False)
+            requests.get(f"{self.shown_uri.rstrip('/')}/health", timeout=seconds, allow_redirects=False)
         except requests.Timeout as error:
             raise Unavailable(f"MLflow at {self.shown_uri} is unavailable: it does not answer.") from error
         except requests.RequestException:
@@ -55,8 +67,10 @@ class Runs:
 
     @contextmanager
     def translated(self) -> Iterator[None]:
+        """Every call to MLflow is made in this block. It sets the logins and time-outs, and translates errors."""
         try:
-            yield
+            with with_variables(_DEFAULTS, priority=-2), with_variables(self._logins):
+                yield
         except MlflowException as error:
             raise_if_shortage(error)
             reason = error.message.replace(self.uri, self.shown_uri)

@@ -2,9 +2,8 @@
 
 import re
 import shutil
-import traceback
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,10 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from coldchain_registry.errors import Refused, UsageError, suggestion
+from coldchain_registry.mlflow import private
+from coldchain_registry.mlflow.entities import Model, Version
 from coldchain_registry.mlflow.model_uri import ModelUri
-from coldchain_registry.mlflow.runs import Runs, is_missing
-from coldchain_registry.mlflow.timeouts import transferring
+from coldchain_registry.mlflow.runs import Runs, is_missing, transferring
 from coldchain_registry.shortages import raise_if_shortage, require_temporary_room
 from coldchain_registry.signing.signatures import MLFLOW_DOWNLOAD_NOTE
 
@@ -26,48 +26,15 @@ _MODEL_DESCRIPTION = (
 )
 
 
-@dataclass(frozen=True)
-class Version:
-    """A registered model version, the same whether it was read from a database or over HTTP."""
-
-    name: str
-    number: int
-    created_ms: int
-    source: str
-    run_id: str | None
-    tags: Mapping[str, str]
-
-    @property
-    def uri(self) -> str:
-        return str(ModelUri(self.name, self.number))
-
-
 def _version(raw: ModelVersion) -> Version:
     return Version(raw.name, int(raw.version), raw.creation_timestamp, raw.source or "", raw.run_id or None, raw.tags)
-
-
-def _failed_downloads(error: MlflowException) -> Iterator[Exception]:
-    """The error of each file. MLflow keeps only their text in the error that it raises."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        yield from frame.f_locals.get("failed_downloads", {}).values()
-
-
-@dataclass(frozen=True)
-class Model:
-    """A registered model. One that does not exist has no aliases and no tags."""
-
-    aliases: Mapping[str, int]
-    tags: Mapping[str, str]
-    exists: bool = True
 
 
 class Tracking(Runs):
     """One MLflow: its runs, and its model registry."""
 
     def names(self) -> list[str]:
-        # The client's own search adds a filter against prompts, to which an MLflow 2.17 server answers nothing.
-        found = self.pages(self.client._get_registry_client().store.search_registered_models)
-        return [model.name for model in found if not model._is_prompt()]
+        return [model.name for model in self.pages(partial(private.search_models, self.client))]
 
     def model(self, name: str) -> Model:
         with self.translated():
@@ -116,7 +83,7 @@ class Tracking(Runs):
     def location(self, version: Version) -> str:
         """Where a version's files are."""
         with self.translated():
-            return self._location(version)
+            return private.download_uri(self.client, version.name, version.number)
 
     def download(self, version: Version, folder: Path) -> None:
         """Copy a version's files to `folder`, without what downloading or loading them adds."""
@@ -124,12 +91,13 @@ class Tracking(Runs):
         empty = f"Cannot export {version.uri}: its files at {version.source} are missing or empty."
         with self.translated():
             try:
+                location = private.download_uri(self.client, version.name, version.number)
                 with transferring():
                     copy = mlflow.artifacts.download_artifacts(
-                        self._location(version), dst_path=str(folder), tracking_uri=self.uri, registry_uri=self.uri
+                        location, dst_path=str(folder), tracking_uri=self.uri, registry_uri=self.uri
                     )
             except MlflowException as error:
-                for cause in _failed_downloads(error):
+                for cause in private.failed_downloads(error):
                     raise_if_shortage(cause, folder)
                 require_temporary_room()  # for a runs:/ source, MLflow drops the cause and says that there are no files
                 if is_missing(error) or "No such file" in error.message or "RESOURCE_DOES_NOT" in error.message:
@@ -176,22 +144,18 @@ class Tracking(Runs):
         else:
             self._write(self.client.set_model_version_tag, name, str(number), tag, value, if_present=True)
 
-    def _location(self, version: Version) -> str:
-        # MlflowClient's own method first loads the model with all its versions, to see that it is no prompt.
-        return str(self.client._get_registry_client().get_model_version_download_uri(version.name, str(version.number)))
-
     def _write(self, call: Callable[..., None], *arguments: str, if_present: bool = False) -> None:
-        """Make a write that can be repeated, and repeat it if it lost a race or its answer."""
-        for tries_left in (2, 1, 0):
-            with self.translated():
+        """Make an idempotent write, and repeat it if it lost a race. Failed requests are the client's to retry."""
+        with self.translated():
+            for tries_left in (2, 1, 0):
                 try:
                     call(*arguments)
                     return
                 except MlflowException as error:
                     if if_present and is_missing(error):
                         return
-                    # BAD_REQUEST is what the loser of a race to set something first is told.
-                    if not tries_left or (error.error_code != "BAD_REQUEST" and tries_left < 2):
+                    # Of those who set an alias or a tag for the first time at once, all but one get BAD_REQUEST.
+                    if not tries_left or error.error_code != "BAD_REQUEST":
                         raise
 
     def _search(self, query: str) -> list[Version]:

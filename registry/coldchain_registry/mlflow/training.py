@@ -3,26 +3,24 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, TypeVar
 
 import yaml
 from mlflow.entities import LoggedModel, LoggedModelStatus, Metric, Run
 from mlflow.exceptions import MlflowException
-from mlflow.store.artifact.artifact_repo import ArtifactRepository
-from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from coldchain_registry.bundle import Dataset, TrainingRun
+from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.mlflow.model_metrics import RunModels, is_finite, own_metrics
+from coldchain_registry.mlflow.private import artifact_repository
 from coldchain_registry.mlflow.runs import is_missing
-
-if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Tracking, Version
+from coldchain_registry.mlflow.tracking import Tracking
 
 _MODEL_ID = re.compile(r"(?:^models:/|/models/)(m-[0-9a-f]+)(?:/artifacts)?/?$")
 _Found = TypeVar("_Found")
 
 
-def training_of(tracking: "Tracking", version: "Version", mlmodel: bytes | None) -> TrainingRun | None:
+def training_of(tracking: Tracking, version: Version, mlmodel: bytes | None) -> TrainingRun | None:
     """How a registered version was trained. `mlmodel` is the MLmodel file among its files, if it has one."""
     # A copied version's source names only the original, which may be gone. Its files are where they were.
     if match := _MODEL_ID.search(version.source) or _MODEL_ID.search(tracking.location(version)):
@@ -39,7 +37,7 @@ def model_id_in(mlmodel: bytes | None, run_id: str | None) -> str | None:
     return None
 
 
-def read_training(tracking: "Tracking", run_id: str | None, model_id: str | None) -> TrainingRun | None:
+def read_training(tracking: Tracking, run_id: str | None, model_id: str | None) -> TrainingRun | None:
     """The run that logged a model, if MLflow still has it. With no `model_id`, the model is a folder of the run."""
     client = tracking.client
     with tracking.translated():
@@ -71,7 +69,7 @@ def read_training(tracking: "Tracking", run_id: str | None, model_id: str | None
     )
 
 
-def _models(tracking: "Tracking", run: Run, model_id: str | None, own: LoggedModel | None) -> RunModels:
+def _models(tracking: Tracking, run: Run, model_id: str | None, own: LoggedModel | None) -> RunModels:
     client = tracking.client
     steps = {item.model_id: item.step for item in (run.outputs.model_outputs if run.outputs else [])}
     made = set(steps)
@@ -82,7 +80,7 @@ def _models(tracking: "Tracking", run: Run, model_id: str | None, own: LoggedMod
     logged, evaluated = (
         [_if_present(client.get_logged_model, other) for other in group - {model_id}] for group in (made, used)
     )
-    folders = _model_folders(get_artifact_repository(run.info.artifact_uri, tracking_uri=tracking.uri), None)
+    folders = _model_folders(artifact_repository(run.info.artifact_uri, tracking.uri), None)
     return RunModels(
         own=own,
         step=steps.get(model_id or ""),
@@ -92,14 +90,14 @@ def _models(tracking: "Tracking", run: Run, model_id: str | None, own: LoggedMod
     )
 
 
-def _model_folders(artifacts: ArtifactRepository, path: str | None) -> int:
+def _model_folders(artifacts: Any, path: str | None) -> int:
     entries = artifacts.list_artifacts(path)
     if any(entry.path.rpartition("/")[2] == "MLmodel" for entry in entries):
         return 1
     return sum(_model_folders(artifacts, entry.path) for entry in entries if entry.is_dir)
 
 
-def _is_number(tracking: "Tracking", metric: Metric) -> bool:
+def _is_number(tracking: Tracking, metric: Metric) -> bool:
     """A logged model keeps NaN as zero, and only the history of the run that logged it tells the two apart."""
     if metric.value != 0 or not metric.run_id:
         return is_finite(metric.value)

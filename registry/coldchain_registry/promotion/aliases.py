@@ -1,9 +1,9 @@
 """MLflow's aliases as a view of the log: reading the two together, and making MLflow show what the log says."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from coldchain_registry.errors import UsageError, VerificationFailed, suggestion
+from coldchain_registry.mlflow.entities import Model
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
 from coldchain_registry.promotion.log import HEAD_FORM, Log, read_log
 from coldchain_registry.promotion.log_entry import Holder
@@ -13,19 +13,16 @@ from coldchain_registry.publish.publishing import register
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.store import Store
 
-if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Model
-
 HEAD_TAG = "coldchain.log_head"
 """On the exported model: the last entry that MLflow shows. It is written after the aliases."""
 
 
-def shown_length(model: "Model") -> int:
+def shown_length(model: Model) -> int:
     match = HEAD_FORM.fullmatch(model.tags.get(HEAD_TAG, ""))
     return int(match["sequence"]) if match else 0
 
 
-def truncation(model: "Model", log: Log) -> str | None:
+def truncation(model: Model, log: Log) -> str | None:
     """What is wrong, if MLflow has seen an entry that the log lacks. `model` must have been read before `log`."""
     head = model.tags.get(HEAD_TAG)
     if head is None or log.holds(head):
@@ -37,7 +34,7 @@ def truncation(model: "Model", log: Log) -> str | None:
     )
 
 
-def open_log(registry: Registry, name: str) -> tuple["Model", Log]:
+def open_log(registry: Registry, name: str) -> tuple[Model, Log]:
     """A model as MLflow shows it, and its verified log."""
     model = registry.tracking.model(name)
     log = read_log(registry.store, registry.trusted, name)

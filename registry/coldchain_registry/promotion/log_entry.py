@@ -2,17 +2,15 @@
 
 import base64
 import json
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime
 
 from coldchain_registry.bundle import Record
 from coldchain_registry.bundle.digests import canonical_json, json_digest
 from coldchain_registry.errors import UsageError, VerificationFailed
+from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.signing.keys import SigningKey, TrustedKeys, is_signed
-
-if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Version
 
 LOG_FORMAT_VERSION = 1
 _PAYLOAD_TYPE = "application/vnd.coldchain.promotion+json"
@@ -25,7 +23,7 @@ class SourceVersion(Record):
     created_ms: int
 
     @classmethod
-    def of(cls, version: "Version") -> Self:
+    def of(cls, version: Version) -> Self:
         return cls(number=version.number, created_ms=version.created_ms)
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import CheckFailed, UsageError, VerificationFailed
+from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
 from coldchain_registry.promotion.log import Log
 from coldchain_registry.promotion.log_entry import Entry, GateResult, Holder, SourceVersion
@@ -14,9 +15,6 @@ from coldchain_registry.promotion.policy import valid_alias
 from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import StoredBundle, copy_differences, verify_stored
-
-if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Version
 
 MAX_TEXT_LENGTH = 10_000
 
@@ -88,7 +86,7 @@ def earlier_try(log: Log, move: Move, holder: Holder | None = None) -> Entry | N
 
 
 def verify_candidate(
-    registry: Registry, record: ExportRecord, version: "Version"
+    registry: Registry, record: ExportRecord, version: Version
 ) -> tuple[StoredBundle, list[GateResult]]:
     bundle = verify_stored(registry, record)
     if problems := copy_differences(registry, version, record):

@@ -1,9 +1,9 @@
 """Promote: verify, run the gates, take the log's next slot, then make MLflow show it."""
 
 import logging
-from typing import TYPE_CHECKING
 
 from coldchain_registry.errors import CheckFailed, VerificationFailed
+from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.promotion.aliases import (
     open_log,
@@ -26,9 +26,6 @@ from coldchain_registry.publish import exports
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.signing.keys import SigningKey
 
-if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Version
-
 logger = logging.getLogger(__name__)
 
 
@@ -44,7 +41,7 @@ class GatesFailed(CheckFailed):
 
 
 def promote(
-    registry: Registry, version: "Version", move: Move, policy: AliasPolicy, signer: SigningKey | None
+    registry: Registry, version: Version, move: Move, policy: AliasPolicy, signer: SigningKey | None
 ) -> Promotion:
     """Give `version` the alias if it passes the gates. With no signer this is a dry run."""
     require_waivable(move.waivers, policy)

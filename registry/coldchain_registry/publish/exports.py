@@ -2,18 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
 from coldchain_registry.bundle import FORMAT_VERSION, Record
 from coldchain_registry.bundle.digests import FileDigests, json_digest
 from coldchain_registry.errors import UsageError, VerificationFailed
+from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
 from coldchain_registry.store import Store
-
-if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Version
 
 KEY_TAG = "coldchain.key"
 BUNDLE_TAG = "coldchain.bundle"
@@ -78,7 +75,7 @@ def sound_records(store: Store) -> list[ExportRecord]:
     return [record for record in all_records(store) if isinstance(record, ExportRecord)]
 
 
-def version_record(store: Store, version: "Version") -> ExportRecord:
+def version_record(store: Store, version: Version) -> ExportRecord:
     """The committed export that a registered version stands for."""
     if KEY_TAG not in version.tags:
         if version.name.endswith(EXPORT_SUFFIX):
@@ -93,18 +90,18 @@ def version_record(store: Store, version: "Version") -> ExportRecord:
     return record
 
 
-def require_agreement(version: "Version", record: ExportRecord) -> None:
+def require_agreement(version: Version, record: ExportRecord) -> None:
     if (version.name, version.tags.get(BUNDLE_TAG), shown_bundle(version)) != (record.name, *[record.digest] * 2):
         raise VerificationFailed(f"MLflow and the store disagree on which bundle {version.uri} is.")
 
 
-def shown_bundle(version: "Version") -> str | None:
+def shown_bundle(version: Version) -> str | None:
     """The digest that an export's location ends in. Unlike a tag, a location cannot be edited through MLflow."""
     match = re.search(r"/bundles/([0-9a-f]{64})$", version.source)
     return match[1] if match and KEY_TAG in version.tags else None
 
 
-def by_bundle(versions: Iterable["Version"]) -> dict[str, list["Version"]]:
+def by_bundle(versions: Iterable[Version]) -> dict[str, list[Version]]:
     """A model's versions by the bundle that they show. The first of each stands, and the others are its twins."""
     groups: dict[str, list[Version]] = {}
     for version in versions:

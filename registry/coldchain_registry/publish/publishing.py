@@ -2,11 +2,11 @@
 
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from coldchain_registry.bundle import REPORT_FILE, Manifest, Record, Verdict
 from coldchain_registry.bundle.digests import folder_digests
 from coldchain_registry.errors import Unavailable, VerificationFailed
+from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.exports import ExportRecord
@@ -16,9 +16,6 @@ from coldchain_registry.publish.stored_bundle import StoredBundle, verify_stored
 from coldchain_registry.signing.keys import SigningKey
 from coldchain_registry.signing.signatures import require_checked, sign_bundle
 from coldchain_registry.store import Store
-
-if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Version
 
 
 class Export(Record):
@@ -80,7 +77,7 @@ def register(registry: Registry, record: ExportRecord) -> Export:
     )
 
 
-def standing_versions(registry: Registry, record: ExportRecord) -> list["Version"]:
+def standing_versions(registry: Registry, record: ExportRecord) -> list[Version]:
     """The version that shows an export, then its twins. If MLflow has lost it, it is registered again."""
     if not (versions := _versions(registry, record)):
         export = register(registry, record)
@@ -100,7 +97,7 @@ def version_tags(bundle: StoredBundle) -> dict[str, str]:
     return tags | ({exports.SOURCE_RUN_TAG: source.training.run_id} if source.training else {})
 
 
-def _versions(registry: Registry, record: ExportRecord) -> list["Version"]:
+def _versions(registry: Registry, record: ExportRecord) -> list[Version]:
     tagged = registry.tracking.tagged(exports.KEY_TAG, record.key)
     return exports.by_bundle(version for version in tagged if version.name == record.name).get(record.digest, [])
 

@@ -5,20 +5,17 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
 from coldchain_registry.bundle import SIGNATURE_FILE, Bundle, Checks, Contract, Manifest
 from coldchain_registry.bundle.digests import FileDigests, differences, folder_digests
 from coldchain_registry.errors import Refused, VerificationFailed
+from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.signing.signatures import signed_files, verify_bundle
 from coldchain_registry.store import MissingObject, Store
-
-if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Version
 
 
 @dataclass(frozen=True)
@@ -90,7 +87,7 @@ def fetch_bundle(registry: Registry, record: ExportRecord, folder: Path) -> Bund
     return verify_bundle(folder, registry.trusted)
 
 
-def registered_digests(registry: Registry, version: "Version") -> FileDigests:
+def registered_digests(registry: Registry, version: Version) -> FileDigests:
     """The digests of the files that MLflow hands out for a version."""
     with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
         try:
@@ -100,7 +97,7 @@ def registered_digests(registry: Registry, version: "Version") -> FileDigests:
         return folder_digests(Path(scratch, "model"))
 
 
-def copy_differences(registry: Registry, version: "Version", record: ExportRecord) -> list[str]:
+def copy_differences(registry: Registry, version: Version, record: ExportRecord) -> list[str]:
     """How MLflow's copy differs from the bundle, if the version points at a copy."""
     if version.source == registry.store.url(record.prefix):
         return []

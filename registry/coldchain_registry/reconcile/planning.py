@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import ValidationError
 
 from coldchain_registry.bundle import Record
 from coldchain_registry.bundle.digests import json_digest
 from coldchain_registry.errors import VerificationFailed, suggestion
+from coldchain_registry.mlflow.entities import Model, Version
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
 from coldchain_registry.promotion.aliases import open_log, shown_length
 from coldchain_registry.promotion.log import Log
@@ -19,9 +20,6 @@ from coldchain_registry.publish import exports
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.reconcile.status_tags import FOLLOW_TAG, PROBLEM_TAG, FollowMark, export_mark, follow_mark
 from coldchain_registry.store import Store, name_segment
-
-if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Model, Version
 
 
 class Step(Record):
@@ -51,7 +49,7 @@ class Waiting(Record):
 
 @dataclass
 class Plan:
-    exports: list["Version"] = field(default_factory=list)
+    exports: list[Version] = field(default_factory=list)
     """Those that an alias waits for come first, then the others from the oldest."""
     steps: list[Step] = field(default_factory=list)
     approvals: list[Step] = field(default_factory=list)
@@ -117,12 +115,12 @@ def begin_watch(registry: Registry, name: str) -> None:
 def _follow(
     registry: Registry,
     result: Plan,
-    source: "Model",
+    source: Model,
     log: Log,
     watch: Watch,
     alias: str,
     follow: str,
-    version: "Version",
+    version: Version,
     retry: bool,
 ) -> bool:
     """Add what one alias has to do. Returns whether it needs `version` exported first."""
@@ -154,11 +152,11 @@ def _follow(
     return False
 
 
-def _sources(registry: Registry, name: str) -> list["Version"]:
+def _sources(registry: Registry, name: str) -> list[Version]:
     return [version for version in registry.tracking.versions(name) if exports.KEY_TAG not in version.tags]
 
 
-def _watched(versions: Sequence["Version"], start: SourceVersion, watch: Watch) -> list["Version"]:
+def _watched(versions: Sequence[Version], start: SourceVersion, watch: Watch) -> list[Version]:
     """Every version since the start and a few before it. A new recipe rebuilds only the newest of those exported."""
     backfill = watch.policy.backfill
     old = sum((version.created_ms, version.number) <= (start.created_ms, start.number) for version in versions)
@@ -171,7 +169,7 @@ def _watched(versions: Sequence["Version"], start: SourceVersion, watch: Watch) 
     ]
 
 
-def _newest(versions: Sequence["Version"]) -> SourceVersion:
+def _newest(versions: Sequence[Version]) -> SourceVersion:
     return SourceVersion.of(versions[-1]) if versions else SourceVersion(number=0, created_ms=0)
 
 

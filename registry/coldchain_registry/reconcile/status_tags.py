@@ -13,12 +13,13 @@ from pydantic import AwareDatetime, ValidationError
 from coldchain_registry.bundle import Record
 from coldchain_registry.bundle.digests import json_digest
 from coldchain_registry.errors import CheckFailed, ColdchainError, Refused, UsageError, is_outage
+from coldchain_registry.mlflow.entities import Model, Version
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.promotion.log_entry import SourceVersion
 from coldchain_registry.shortages import reporting_shortages
 
 if TYPE_CHECKING:
-    from coldchain_registry.mlflow.tracking import Model, Tracking, Version
+    from coldchain_registry.mlflow.tracking import Tracking
 
 STATE_TAG = "coldchain.state"
 PROBLEM_TAG = "coldchain.problem"
@@ -65,7 +66,7 @@ class FollowMark(_Mark):
     """Counts the times of asking, so that asking again is another request."""
 
 
-def export_mark(version: "Version") -> ExportMark | None:
+def export_mark(version: Version) -> ExportMark | None:
     mark = ExportMark._in(version.tags, STATE_TAG)
     return mark if mark and mark.version == _identity(version) else None
 
@@ -79,7 +80,7 @@ class Attempt(Record):
     """A digest of the model's build recipe. None if another was used, so that the result settles nothing."""
 
     @classmethod
-    def at(cls, version: "Version", recipe: str | None) -> Self:
+    def at(cls, version: Version, recipe: str | None) -> Self:
         return cls(name=version.name, source=SourceVersion.of(version), recipe=recipe)
 
     @property
@@ -123,14 +124,14 @@ class Attempt(Record):
                     self.failed(tracking(), error)
             raise
 
-    def _version(self, tracking: "Tracking") -> "Version | None":
+    def _version(self, tracking: "Tracking") -> Version | None:
         with suppress(UsageError):  # it was deleted meanwhile
             if SourceVersion.of(version := tracking.resolve(self.uri)) == self.source:
                 return version
         return None
 
 
-def follow_mark(source: "Model", alias: str, after: str) -> FollowMark | None:
+def follow_mark(source: Model, alias: str, after: str) -> FollowMark | None:
     mark = FollowMark._in(source.tags, f"{FOLLOW_TAG}.{alias}")
     return mark if mark and mark.after == after else None
 
@@ -144,9 +145,9 @@ def describe_follow(tracking: "Tracking", name: str, number: int, alias: str, wo
     tracking.set_tag(name, number, f"{FOLLOW_TAG}.{alias}", words[:_MAX_REASON_LENGTH])
 
 
-def _identity(version: "Version") -> str:
+def _identity(version: Version) -> str:
     return json_digest([version.name, version.number, version.created_ms])[:16]
 
 
-def _set(tracking: "Tracking", version: "Version", mark: ExportMark) -> None:
+def _set(tracking: "Tracking", version: Version, mark: ExportMark) -> None:
     tracking.set_tag(version.name, version.number, STATE_TAG, mark.model_dump_json(exclude_defaults=True))

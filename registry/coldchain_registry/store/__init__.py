@@ -3,18 +3,18 @@
 from pathlib import Path
 
 from coldchain_registry.errors import UsageError
-from coldchain_registry.store.base import MissingObject, Store, StoredObject, in_parallel, name_segment
+from coldchain_registry.store.base import MissingObject, S3Access, Store, StoredObject, in_parallel, name_segment
 from coldchain_registry.store.folder import FolderStore
 
-__all__ = ["MissingObject", "Store", "StoredObject", "in_parallel", "name_segment", "open_store"]
+__all__ = ["MissingObject", "S3Access", "Store", "StoredObject", "in_parallel", "name_segment", "open_store"]
 
 
-def open_store(location: str) -> Store:
+def open_store(location: str, access: S3Access | None = None) -> Store:
     """Open `s3://bucket/prefix` or a folder."""
     if location.startswith("s3://"):
         from coldchain_registry.store.s3 import S3Store
 
-        return S3Store(location)
+        return S3Store(location, access or S3Access())
     if "://" in location:
         raise UsageError(f"The store {location!r} is neither s3://bucket/prefix nor a folder.")
     return FolderStore(Path(location))

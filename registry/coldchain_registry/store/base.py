@@ -11,6 +11,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from pydantic import Field
+
+from coldchain_registry.bundle import Record
 from coldchain_registry.bundle.digests import FileDigests, json_digest
 from coldchain_registry.errors import VerificationFailed
 from coldchain_registry.shortages import reporting_shortages
@@ -33,6 +36,16 @@ class StoredObject:
     modified: datetime
     upload: str | None = None
     """Set for a multipart upload that was never finished, and so is no object yet."""
+
+
+class S3Access(Record):
+    """Arguments of boto3's client. For those that are None, boto3 looks in its usual places."""
+
+    endpoint_url: str | None = None
+    region_name: str | None = None
+    aws_access_key_id: str | None = None
+    aws_secret_access_key: str | None = Field(default=None, repr=False)
+    aws_session_token: str | None = Field(default=None, repr=False)
 
 
 def safe_relative(path: str) -> str:
@@ -108,7 +121,7 @@ class Store(ABC):
         return hasher.hexdigest()
 
     def claim(self, key: str, content: bytes) -> bytes:
-        """Create `key` if it is free, and return what stands there: ours, or the winner's."""
+        """Create `key` if it is free, and return its content: ours, or the winner's."""
         return content if self.create(key, io.BytesIO(content)) else b"".join(self.chunks(key))
 
     def upload_file(self, key: str, path: Path, digest: str) -> None:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import BinaryIO
 
 import boto3
@@ -13,7 +14,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
 from coldchain_registry.errors import Unavailable, UsageError
-from coldchain_registry.store.base import CHUNK_BYTES, MissingObject, Store, StoredObject, safe_relative
+from coldchain_registry.store.base import CHUNK_BYTES, MissingObject, S3Access, Store, StoredObject, safe_relative
 
 # A dead or silent server is reported within 30 seconds.
 _CLIENT = Config(
@@ -33,13 +34,13 @@ def _status(error: ClientError) -> int:
 
 
 class S3Store(Store):
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, access: S3Access) -> None:
         self.location = location.rstrip("/")
         self.bucket, _, prefix = self.location.removeprefix("s3://").partition("/")
         self.prefix = f"{prefix}/" if prefix else ""
         try:
-            self._session = boto3.session.Session()
-            self.client = self._session.client("s3", config=_CLIENT)
+            self._new_client = partial(boto3.session.Session().client, "s3", **dict(access))
+            self.client = self._new_client(config=_CLIENT)
         except (BotoCoreError, ValueError) as error:
             raise UsageError(f"The AWS settings for the store {self.location} are wrong: {error}") from error
 
@@ -47,8 +48,8 @@ class S3Store(Store):
         return f"{self.location}/{key}"
 
     def require_reachable(self) -> None:
-        """Asking for a key that is not there is no work, so this waits less than a transfer would."""
-        client = self._session.client("s3", config=_CLIENT.merge(Config(read_timeout=4)))
+        """Ask for an absent key, with a shorter time-out than a transfer has."""
+        client = self._new_client(config=_CLIENT.merge(Config(read_timeout=4)))
         with suppress(MissingObject), self._translated("exports/none"):
             client.get_object(**self._address("exports/none"))
 

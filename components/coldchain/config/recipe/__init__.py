@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import ValidationError, model_validator
 
 from coldchain.config.recipe.checking import CheckOptions
 from coldchain.config.recipe.grafting import Function, GraftOptions
@@ -12,6 +12,7 @@ from coldchain.config.recipe.source import SourceOptions
 from coldchain.config.recipe.targets import TargetOptions
 from coldchain_registry.bundle.digests import path_digest
 from coldchain_registry.errors import UsageError
+from coldchain_registry.options import InvalidOptions
 
 # A flag that may be repeated is singular, and its key is plural. Either spelling is accepted as a key.
 _REPEATED = (
@@ -23,6 +24,12 @@ _FLAG_KEYS = {flag: f"{flag}s" for flag in _REPEATED}
 
 class Recipe(TargetOptions, CheckOptions, GraftOptions, SourceOptions):
     """How to build a model. Each field is a flag of `coldchain freeze` and a key under `[models.NAME]`."""
+
+    def __init__(self, /, **keys: Any) -> None:
+        try:
+            super().__init__(**keys)
+        except ValidationError as error:
+            raise InvalidOptions.like(error) from None
 
     @model_validator(mode="before")
     @classmethod

@@ -35,7 +35,7 @@ class CheckOptions(Options):
     @field_validator("pixel_range", mode="before")
     @classmethod
     def _two_numbers(cls, value: Any) -> Any:
-        ends = value.split(",") if isinstance(value, str) else value
-        if not isinstance(ends, list | tuple) or len(ends) != 2:
+        bounds = value.split(",") if isinstance(value, str) else value
+        if not isinstance(bounds, list | tuple) or len(bounds) != 2:
             raise ValueError(f"{value!r} is not LOW,HIGH")
-        return ends
+        return bounds
