@@ -27,7 +27,7 @@ from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Checks, VariantCheck
 from coldchain_registry.bundle.digests import file_digest, folder_digests
 from coldchain_registry.mlflow.model_uri import ModelUri
-from coldchain_registry.mlflow.timeouts import transferring
+from coldchain_registry.mlflow.runs import transferring
 from coldchain_registry.signing.keys import SigningKey
 from tests.integration.stack import Stack
 from tests.registry.bundles import write_bundle

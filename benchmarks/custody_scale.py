@@ -19,7 +19,7 @@ from benchmarks.processes import print_table
 from coldchain.workflows import pipeline
 from coldchain.workflows.services import Services
 from coldchain_registry.mlflow.model_uri import ModelUri
-from coldchain_registry.promotion.aliases import show_log
+from coldchain_registry.promotion.aliases import sync_aliases
 from coldchain_registry.promotion.log import read_log
 from coldchain_registry.promotion.log_entry import Entry, Holder
 from coldchain_registry.publish.publishing import commit, version_tags
@@ -43,7 +43,7 @@ def grow(services: Services, total: int) -> None:
         (source / "weights").write_text(str(number))
         tracking.create_version("m", str(source), "", {}, "")
         version = tracking.resolve(ModelUri("m", number))
-        attempt = Attempt.at(version, services.settings.watch("m").build_text)
+        attempt = Attempt.at(version, services.settings.watch("m").recipe_digest)
         with pipeline.scratch_work() as work:
             job = pipeline.pull(services, work, attempt.uri)
             assert job.key and job.invocation
@@ -65,7 +65,7 @@ def grow(services: Services, total: int) -> None:
             by="benchmark",
         )
         log.append(entry, key)
-    show_log(registry, log, [])
+    sync_aliases(registry, log, [])
 
 
 COMMANDS: dict[str, Callable[[int], bool]] = {

@@ -8,7 +8,7 @@ from pydantic_core import PydanticCustomError
 from coldchain_registry.errors import UsageError, suggestion
 
 
-class InvalidOptions(ValidationError, UsageError):  # type: ignore[misc]  # final only in pydantic's stubs
+class InvalidOptions(ValidationError, UsageError):
     """A wrong key or value, which can be caught as either class."""
 
     @classmethod

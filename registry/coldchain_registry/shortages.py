@@ -64,7 +64,7 @@ def _is_out_of_memory(error: BaseException) -> bool:
 
 
 def _no_room(place: object, reason: str | None) -> OutOfResources:
-    """A failed write names no file. Those outside the temporary folder say where they write."""
+    """The error for a full disk at `place`. With no place it is the temporary folder, since other writers name one."""
     temporary = tempfile.tempdir or "$TMPDIR"
     if place and not str(place).startswith(f"{temporary}/coldchain-"):
         return OutOfResources(f"Cannot write to {place}: {reason}. Make room on that disk, and try again.")

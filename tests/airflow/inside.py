@@ -90,6 +90,38 @@ def test_connections_win_over_the_environment_for_the_length_of_a_task(connect, 
     assert dict(os.environ) == before
 
 
+def test_an_operator_passes_its_connections_as_values(connect, s3_services, s3_endpoint, monkeypatch):
+    key, location = SigningKey.generate(), s3_services.store_location
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "COLDCHAIN_STORE"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+    monkeypatch.setenv("COLDCHAIN_HOME", str(s3_services.home))
+    connect("STORE", {"login": "id", "password": "secret", "extra": {"store": location, "endpoint_url": s3_endpoint}})
+    connect("SIGNING_KEY", {"password": key.private_pem.decode()})
+    before = dict(os.environ)
+
+    def step(call):
+        assert dict(os.environ) == before
+        with call.services.tracking.translated():  # MLflow takes them in no other way
+            assert (os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_ENDPOINT_URL"]) == ("id", s3_endpoint)
+        assert coldchain.audit(config=call.services.settings).ok
+        return call.services.store.claim("staging/a", b"a"), call.services.signing_key.id
+
+    assert ColdchainOperator(task_id="task", step=step, with_key=True).execute({}) == (b"a", key.id)
+    assert dict(os.environ) == before
+
+
+def test_the_triggers_child_is_given_the_connections(connect, shop):
+    configure("[models.m.policy]\nwatch = true")
+    uri, trigger = shop.source(), RegistryTrigger()
+    connect("STORE", {"extra": {"store": shop.services.store_location}})
+    with mock.patch.dict(os.environ, MLFLOW_TRACKING_URI=shop.services.tracking.uri):
+        try:
+            assert trigger._poll() == [uri, "begin to watch m"]
+        finally:
+            asyncio.run(trigger.cleanup())
+
+
 def test_a_worker_does_not_make_a_registry_of_its_own():
     with pytest.raises(coldchain.UsageError, match="coldchain_mlflow"), connected():
         pass

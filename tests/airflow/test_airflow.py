@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import coldchain
@@ -25,9 +26,11 @@ def test_the_provider_the_operator_and_the_trigger(tmp_path):
     assert done.returncode == 0, done.stdout
 
 
-def test_the_dags_parse_lightly_and_one_trains_and_publishes(s3_services, tmp_path):
+def test_the_dags_parse_lightly_and_one_trains_and_publishes_with_a_second_target(s3_services, tmp_path):
+    (recipes := tmp_path / "recipes.toml").write_text('[models.digits]\ntargets = ["onnx"]\n')
     environment = os.environ | {
         "COLDCHAIN_HOME": str(s3_services.home),
+        "COLDCHAIN_CONFIG": str(recipes),
         "AIRFLOW_HOME": str(tmp_path / "airflow"),
         "AIRFLOW__CORE__DAGS_FOLDER": str(DAGS),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
@@ -44,6 +47,15 @@ def test_the_dags_parse_lightly_and_one_trains_and_publishes(s3_services, tmp_pa
     assert result["events"] == [["digits-frozen", "models:/digits-frozen/1"]]
     bundle = coldchain.pull("models:/digits-frozen/1", "bundle")
     assert (bundle.manifest.source.uri, bundle.checks.verdict) == ("models:/digits/1", "pass")
+    assert {name: check.verdict for name, check in bundle.checks.variants.items()} == {
+        "graphdef": "pass",
+        "onnx": "pass",
+    }
+    (spec,) = bundle.contract.inputs.values()
+    images = np.random.default_rng(0).random((3, *spec.shape[1:]), "float32")
+    graphdef, onnx = (coldchain.load("bundle", variant=name)(images) for name in ("graphdef", "onnx"))
+    for name in bundle.contract.outputs:
+        np.testing.assert_allclose(onnx[name], graphdef[name], atol=1e-4)
     provenance = json.loads(Path("bundle/provenance.json").read_text())
     assert provenance["predicate"]["buildDefinition"]["internalParameters"]["airflow"]["run_id"] == result["run_id"]
     assert [item.key for item in s3_services.store.list("exports")] == [f"exports/{bundle.manifest.key}"]

@@ -15,7 +15,7 @@ from coldchain.workflows import handover
 from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain_registry.bundle import Manifest
 from coldchain_registry.mlflow.model_uri import ModelUri
-from coldchain_registry.reconcile.status_tags import export_mark
+from coldchain_registry.reconcile.status_tags import export_status
 from tests.registry.bundles import write_bundle
 
 ROOM = 8 << 20
@@ -71,7 +71,7 @@ def test_a_worker_with_another_toolchain_builds_and_signs_nothing(shop, monkeypa
         ticket = handover.build(services, ticket, stage)
     with installed(monkeypatch, coldchain="9"), pytest.raises(coldchain.Unavailable, match="coldchain is 9 here"):
         handover.publish(services, ticket)
-    assert export_mark(services.tracking.resolve(ModelUri.parse(uri))) is None
+    assert export_status(services.tracking.resolve(ModelUri.parse(uri))) is None
     with installed(monkeypatch, tensorflow=None):
         assert handover.publish(services, ticket).version == 1
 

@@ -21,7 +21,7 @@ _MAX_OPEN_REQUESTS = 1000
 
 
 class _Approval(ApprovalOperator):
-    """On a rejection Airflow's operator skips the next task and keeps no answer, and a rejection is recorded too."""
+    """Returns a rejection too, so that it can be recorded. Airflow's own operator would skip the next task."""
 
     custom_operator_name = "Approval"
 
@@ -59,7 +59,7 @@ def approval_requests(call: Call, steps: Iterable["Step"]) -> list[dict[str, Any
     """A run to start for each step that has no live one. A run that ended without settling its step is followed up."""
     requests = []
     for step in steps:
-        title = re.sub(r"[^A-Za-z0-9_-]", "_", f"{step.model[:80]}-{step.mark.source.number}-to-{step.alias[:80]}")
+        title = re.sub(r"[^A-Za-z0-9_-]", "_", f"{step.model[:80]}-{step.status.source.number}-to-{step.alias[:80]}")
         for asked in count(1):
             run_id = f"{title}__{step.id[:12]}-{asked}"
             if not call.context["ti"].get_dr_count(APPROVAL_DAG, run_ids=[run_id]):
@@ -77,7 +77,7 @@ def _review(call: Call) -> dict[str, str]:
     policy = services.settings.watch(step.model).policy.gates(step.alias)
     promotion = try_step(services.registry, step, policy, None, call.by, None)
     call.show(ModelUri(promotion.name, promotion.version))
-    source = f"{step.model} version {step.mark.source.number}, which now has the alias {step.follow}"
+    source = f"{step.model} version {step.status.source.number}, which now has the alias {step.follow}"
     holder = f"version {promotion.previous_version}" if promotion.previous_version else "no version"
     gates = [
         f"| {_text(gate.gate)} | {gate.verdict} | {_text(gate.detail)} |"
@@ -99,7 +99,7 @@ def _record(call: Call, answer: dict[str, Any]) -> dict[str, str]:
     from coldchain_registry.reconcile.following import reject_step
 
     step, person = _open_step(call), answer["by"]
-    call.show(ModelUri(step.model, step.mark.source.number))
+    call.show(ModelUri(step.model, step.status.source.number))
     if answer["approved"]:
         result = Reconciler(call.services).take(step, call.by, approved_by=person)
     else:
@@ -110,7 +110,7 @@ def _record(call: Call, answer: dict[str, Any]) -> dict[str, str]:
 
 
 def _open_step(call: Call) -> "Step":
-    """The run's params only choose among what the registry says is open, so they cannot promote anything else."""
+    """The open step that the run's params name. It comes from the registry, so they cannot promote anything else."""
     from coldchain.workflows.reconcile import Reconciler
 
     params = call.context["params"]

@@ -57,7 +57,7 @@ def _find(conn_id: str) -> Connection | None:
 
 
 def _url(connection: Connection) -> str | None:
-    """People put the scheme in the host, in the schema, or in the connection's type."""
+    """The connection's URL, whether its scheme is in the host, in the schema or in the connection's type."""
     if not (host := connection.host):
         return None
     scheme, _, rest = host.rpartition("://")

@@ -51,7 +51,7 @@ def promote(
 
 
 def _gates(settings: Settings, name: str, alias: str) -> AliasPolicy:
-    """Gates under a name that is nearly right would silently guard nothing."""
+    """The gates of `alias`. Warns or raises if they seem to be under a wrong name, where they would guard nothing."""
     source = name.removesuffix(EXPORT_SUFFIX)
     policy = settings.watch(source).policy
     if alias not in policy.aliases:

@@ -53,17 +53,17 @@ def reconcile(*, retry: bool = False, backfill: int | None = None, config: Confi
     reconciler.begin_watches()
     exports = []
     for version in reconciler.unexported():
-        attempt = Attempt.at(version, services.settings.watch(version.name).build_text)
+        attempt = Attempt.at(version, services.settings.watch(version.name).recipe_digest)
         try:
-            with reconciler.apart(str(attempt.uri)), attempt.marking_failure(lambda: services.tracking):
+            with reconciler.isolating(str(attempt.uri)), attempt.recording_failure(lambda: services.tracking):
                 exports.append(pipeline.run(services, attempt))
-        except ChildRaised as bug:  # one that this model brings out need not touch the next
+        except ChildRaised as bug:  # a bug that one model triggers need not stop the others
             reconciler.failures.append(Failure(subject=str(attempt.uri), error=str(bug), status=1))
     by = f"reconcile, run by {current_user()}"
     promotions = [result for name in reconciler.models for result in reconciler.follow(name, by)]
     reconciler.retry = False
-    told = {failure.subject for failure in reconciler.failures} | {result.subject for result in promotions}
-    waiting = [item for plan in reconciler.plans().values() for item in plan.waiting if item.subject not in told]
+    reported = {failure.subject for failure in reconciler.failures} | {result.subject for result in promotions}
+    waiting = [item for plan in reconciler.plans().values() for item in plan.waiting if item.subject not in reported]
     return Reconciliation(
         watched=reconciler.models,
         exports=exports,

@@ -31,12 +31,12 @@ def freeze(
 @command("coldchain compare model.keras frozen --samples inputs.npz")
 def compare(
     source: Source,
-    model: Annotated[Path, Argument(metavar="DIR", help="A bundle, or a lone .pb, .onnx or .tflite file.")],
+    model: Annotated[Path, Argument(metavar="DIR", help="A bundle, or a single .pb, .onnx or .tflite file.")],
     recipe: "Recipe",
     config: Path | None,
     match: Annotated[
         list[str] | None,
-        Option(metavar="SOURCE_NAME=FILE_NAME", help="A lone file's name for an input or an output. Repeatable."),
+        Option(metavar="SOURCE_NAME=FILE_NAME", help="A single file's name for an input or an output. Repeatable."),
     ] = None,
 ) -> Outcome:
     """Do the model files, as they are now, compute what the source does?"""

@@ -94,7 +94,7 @@ def _pairs(values: Mapping[str, str]) -> str:
 
 
 def _drawn(branch: _Branch) -> Iterator[str]:
-    """Unlike rich's tree, this never wraps a line, so a digest or a URI can be copied or searched for."""
+    """The lines of a tree. Unlike rich's they never wrap, so a digest or a URI can be copied or searched for."""
     yield one_line(branch.label)
     for number, child in enumerate(branch.children, 1):
         first, rest = ("└── ", "    ") if number == len(branch.children) else ("├── ", "│   ")

@@ -100,7 +100,7 @@ def describe_entry(entry: "Entry") -> str:
 
 
 def one_line(text: str) -> str:
-    """A line break or a terminal's escape in a reason must not pass for another entry."""
+    """Escape what is not printable, so that a line break in a reason cannot look like another entry."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 

@@ -1,4 +1,4 @@
-"""Commands for the first hour."""
+"""Commands for getting started."""
 
 import shlex
 from pathlib import Path

@@ -26,7 +26,7 @@ class ModelSettings(Recipe):
     """A `[models.NAME]` table: the build recipe, and under `policy` where its exports go."""
 
     policy: Policy = Policy()
-    _build_text: str = PrivateAttr("")
+    _recipe_digest: str = PrivateAttr("")
 
     @model_validator(mode="before")
     @classmethod
@@ -36,11 +36,11 @@ class ModelSettings(Recipe):
     def model_post_init(self, context: Any) -> None:
         # Taken now, while paths are as they were typed and so the same on every machine.
         keys = self.model_dump(mode="json", exclude_defaults=True, exclude={"policy"})
-        self._build_text = json_digest(keys)
+        self._recipe_digest = json_digest(keys)
 
     @property
     def watch(self) -> Watch:
-        return Watch(self.policy, self._build_text)
+        return Watch(self.policy, self._recipe_digest)
 
 
 class Settings(BaseSettings):
@@ -116,7 +116,7 @@ def load_settings(config: Config = None) -> Settings:
 
 
 def _reject_empty(keys: Any) -> Any:
-    """As a path, an empty string would mean the file's own folder."""
+    """Refuse an empty string, which as a path would mean the file's own folder."""
     for key, value in keys.items() if isinstance(keys, dict) else ():
         if isinstance(value, str) and not value:
             raise ValueError(f"{key} is empty. Give it a value, or remove it.")

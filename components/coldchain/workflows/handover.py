@@ -44,7 +44,7 @@ def pull(
     services: Services, uri: str, override: Recipe | None = None, airflow: Mapping[str, str] | None = None
 ) -> Ticket:
     attempt = pipeline.attempt_at(services, ModelUri.parse(uri), override)
-    with attempt.marking_failure(lambda: services.tracking), pipeline.scratch_work() as work:
+    with attempt.recording_failure(lambda: services.tracking), pipeline.scratch_work() as work:
         job = pipeline.pull(services, work, attempt.uri, override, airflow)
         assert job.key and job.invocation
         ticket = Ticket(id=job.invocation.id, attempt=attempt, key=job.key, listing=None)
@@ -58,7 +58,7 @@ def build(services: Services, ticket: Ticket, stage: str) -> Ticket:
     """Run one of the build stages."""
     if ticket.listing is None:
         return ticket
-    with ticket.attempt.marking_failure(lambda: services.tracking), pipeline.scratch_work() as work:
+    with ticket.attempt.recording_failure(lambda: services.tracking), pipeline.scratch_work() as work:
         staged = _download(services.store, work, ticket)
         recipe = work.job().recipe
         if STAGES[stage].only_for_variants and not (recipe.targets or recipe.precisions):
@@ -74,7 +74,7 @@ def build(services: Services, ticket: Ticket, stage: str) -> Ticket:
 
 
 def publish(services: Services, ticket: Ticket) -> Export:
-    with ticket.attempt.marking_failure(lambda: services.tracking), pipeline.scratch_work() as work:
+    with ticket.attempt.recording_failure(lambda: services.tracking), pipeline.scratch_work() as work:
         if record := read_record(services.store, ticket.key):  # an earlier try may have got as far as cleaning up
             export = register(services.registry, record)
         else:

@@ -4,7 +4,7 @@ Each part reads the registry afresh and can be repeated, and what goes wrong wit
 """
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, zip_longest
@@ -54,37 +54,34 @@ class Reconciler:
         _ = self.services.registry  # wrong settings are no fault of one model
         plans = {}
         for name in self.models:
-            with self.apart(name):
+            with self.isolating(name):
                 plans[name] = self.plan(name)
         return plans
 
     def begin_watches(self) -> None:
         for name in self.models:
             if self.services.settings.watch(name).policy.watch:
-                with self.apart(name):
+                with self.isolating(name):
                     planning.begin_watch(self.services.registry, name)
 
     def unexported(self) -> list[Version]:
         """The pending exports. Models take turns, so that a bounded run starves none."""
-        return [
-            version for version in chain(*zip_longest(*(plan.exports for plan in self.plans().values()))) if version
-        ]
+        turns = zip_longest(*(plan.exports for plan in self.plans().values()))
+        return [version for version in chain(*turns) if version]
 
-    def repair(self, names: Iterable[str] | None = None) -> list[str]:
-        """Make MLflow show what the store says of some exported models, or of all."""
+    def repair(self) -> list[str]:
+        """Set the aliases of every exported model from its log. Returns what changed."""
         registry, changes = self.services.registry, []
-        if names is None:
-            names = {name for name in registry.tracking.names() if name.endswith(EXPORT_SUFFIX)}
-            names = sorted(names | logged_names(registry.store))
-        for name in names:
-            with self.apart(name):
+        names = {name for name in registry.tracking.names() if name.endswith(EXPORT_SUFFIX)}
+        for name in sorted(names | logged_names(registry.store)):
+            with self.isolating(name):
                 changes += repair(registry, name)
         return changes
 
     def follow(self, name: str, by: str) -> list[StepResult]:
         """Take each alias of one model as far as it goes. One may open the way for the next, so plan each anew."""
         results = []
-        with self.apart(name):
+        with self.isolating(name):
             for alias, _ in self.services.settings.watch(name).policy.followers():
                 for step in self.plan(name).steps:
                     if step.alias == alias:
@@ -99,7 +96,7 @@ class Reconciler:
         return result
 
     @contextmanager
-    def apart(self, subject: str) -> Iterator[None]:
+    def isolating(self, subject: str) -> Iterator[None]:
         """Keep one model's failure and go on, unless a service is down for all of them."""
         try:
             with reporting_shortages():
@@ -111,7 +108,7 @@ class Reconciler:
             self.failures += [] if any(failure.error == other.error for other in self.failures) else [failure]
 
     def _require_services(self, outage: ColdchainError) -> None:
-        """A dead service would cost every model its timeout. One model's own artifact store may be dead alone."""
+        """Raise `outage` if MLflow or the store is down, and not just one model's artifact store."""
         try:
             self.services.tracking.model("coldchain")
             self.services.store.require_reachable()

@@ -15,7 +15,7 @@ from coldchain_registry.mlflow.entities import Model, Version
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
 from coldchain_registry.promotion.aliases import HEAD_TAG, require_exported
 from coldchain_registry.promotion.log import HEAD_FORM, Log, examine_log, logged_names
-from coldchain_registry.promotion.signed_metrics import judged_training
+from coldchain_registry.promotion.signed_metrics import gated_training
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.registry import Registry
@@ -40,7 +40,7 @@ def run_audit(registry: Registry, only: str | None, heads: Mapping[str, str], re
     # opposite order means that work under way never looks like a gap.
     listed = set() if only else set(tracking.names())
     candidates = {only} if only else {name for name in listed if name.endswith(EXPORT_SUFFIX)} | set(heads)
-    candidates |= set() if only else logged_names(store) | {record.name for record in exports.sound_records(store)}
+    candidates |= set() if only else logged_names(store) | {record.name for record in exports.valid_records(store)}
     models = {name: tracking.model(name) for name in candidates}
     logs = {name: examine_log(store, registry.trusted, name) for name in candidates}
     versions = {name: tracking.versions(name) for name in candidates}
@@ -78,7 +78,7 @@ def run_audit(registry: Registry, only: str | None, heads: Mapping[str, str], re
 
 
 def _unlisted(registry: Registry, models: Mapping[str, Model], listed: set[str]) -> list[Remark]:
-    """A listing that leaves out a model that the store knows may leave out others, which nothing would audit."""
+    """A finding if MLflow's list of models omits one that exists, since it may then omit others, unaudited."""
     absent = {name for name, model in models.items() if model.exists} - listed
     if absent and (absent := absent - set(registry.tracking.names())):  # again, since a model may be new
         detail = f"leaves {', '.join(sorted(absent))} out of its list of models, so others may have gone unaudited"
@@ -91,7 +91,7 @@ def _foreign_metrics(registry: Registry, source: SourceInfo, subject: str) -> li
     signed = source.training
     if not signed or not signed.metrics or signed.other_models is not None:
         return []
-    own = (judged_training(registry, source) or signed).metrics
+    own = (gated_training(registry, source) or signed).metrics
     if not (names := [name for name, value in signed.metrics.items() if own.get(name) != value]):
         return []
     detail = f"was signed with values of {', '.join(names)} that may be another model's; the gates do not use them"
@@ -99,7 +99,7 @@ def _foreign_metrics(registry: Registry, source: SourceInfo, subject: str) -> li
 
 
 def _is_ours(model: Model, log: Log, versions: Sequence[Version]) -> bool:
-    """Others may have models whose names end like ours."""
+    """Whether Coldchain wrote to a model. Its name does not tell, since others may use the same suffix."""
     tagged = any(exports.KEY_TAG in version.tags for version in versions)
     return tagged or HEAD_TAG in model.tags or bool(log.entries or log.problems)
 
@@ -110,8 +110,8 @@ def _audit_exports(
     """Add what is wrong with a model's bundles, versions and sources, and return the bundles whose signature holds."""
     shown, committed = exports.by_bundle(versions), {record.digest for record in records}
     for version in versions:
-        if exports.shown_bundle(version) not in committed:
-            why = "the store has no sound record of it" if exports.KEY_TAG in version.tags else "it is not an export"
+        if exports.registered_bundle(version) not in committed:
+            why = "the store has no valid record of it" if exports.KEY_TAG in version.tags else "it is not an export"
             remarks.append(Finding(kind="version", subject=version.uri, detail=f"has no bundle: {why}"))
     records = sorted(records, key=lambda record: [version.number for version in shown.get(record.digest, [])])
     signed = []

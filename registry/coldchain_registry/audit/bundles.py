@@ -7,18 +7,12 @@ from coldchain_registry.bundle import SIGNATURE_FILE, Checks, Contract, Manifest
 from coldchain_registry.bundle.digests import FileDigests, differences, json_digest
 from coldchain_registry.errors import VerificationFailed
 from coldchain_registry.mlflow.entities import Version
-from coldchain_registry.publish import exports
+from coldchain_registry.publish import exports, stored_bundle
 from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.kept_sources import kept_wrapper, source_files
 from coldchain_registry.publish.publishing import version_tags
 from coldchain_registry.publish.registry import Registry
-from coldchain_registry.publish.stored_bundle import (
-    StoredBundle,
-    copy_differences,
-    read_signed,
-    registered_digests,
-    stored_digests,
-)
+from coldchain_registry.publish.stored_bundle import StoredBundle, read_signed, stored_digests
 
 _DOCUMENTS = (SIGNATURE_FILE, Manifest.file_name, Contract.file_name, Checks.file_name)
 
@@ -30,7 +24,7 @@ def subject_of(record: ExportRecord, versions: Sequence[Version]) -> str:
 def audit_bundle(
     registry: Registry, record: ExportRecord, versions: Sequence[Version]
 ) -> tuple[StoredBundle | None, list[Remark]]:
-    """What was signed, if that can be told, and all that is wrong. `versions` are those that show this bundle."""
+    """The bundle if its signature holds, and all that is wrong with it. `versions` are those that point to it."""
     subject, found = subject_of(record, versions), stored_digests(registry.store, record.prefix)
     remarks: list[Remark] = [
         Finding(kind="signature" if line.startswith(SIGNATURE_FILE) else "file", subject=subject, detail=line)
@@ -49,16 +43,16 @@ def audit_bundle(
         remarks.append(Note(kind="version", subject=subject, detail=detail))
     for version in versions:
         remarks += _version(registry, record, bundle, version)
-    for twin in versions[1:]:
-        detail = f"is a twin of version {versions[0].number}; `coldchain reconcile` removes it"
-        remarks.append(Note(kind="version", subject=twin.uri, detail=detail))
+    for duplicate in versions[1:]:
+        detail = f"is a duplicate of version {versions[0].number}; `coldchain reconcile` removes it"
+        remarks.append(Note(kind="version", subject=duplicate.uri, detail=detail))
     return bundle, remarks
 
 
 def _unchecked_wrapper(
     registry: Registry, bundle: StoredBundle, subject: str, versions: Sequence[Version]
 ) -> Iterator[Remark]:
-    """A bundle cannot be taken back, so this is a finding only until a newer export has taken its place."""
+    """Report an export of only the network inside a wrapper: a finding while it is in use, and then a note."""
     source, name = bundle.manifest.source, bundle.record.name
     if source.wrapper or not (wrapper := kept_wrapper(registry.store, source.digest)):
         return
@@ -78,7 +72,7 @@ def _version(
     for tag, value in expected.items():
         if version.tags.get(tag) != value:
             yield Finding(kind="version", subject=version.uri, detail=f"its tag {tag} was changed from {value}")
-    for line in copy_differences(registry, version, record):
+    for line in stored_bundle.copy_differences(registry, version, record):
         yield Finding(kind="file", subject=version.uri, detail=f"in MLflow's copy, {line}")
 
 
@@ -94,7 +88,7 @@ def audit_source(registry: Registry, source: SourceInfo, version: Version | None
     remarks += [Finding(kind="source", subject=source.uri, detail=f"in the store's copy, {line}") for line in kept]
     if version is None or version.created_ms != source.created_ms:
         return [*remarks, Note(kind="source", subject=source.uri, detail="was deleted from MLflow after its export")]
-    if not (now := registered_digests(registry, version)):
+    if not (now := stored_bundle.registered_digests(registry, version)):
         remarks.append(Note(kind="source", subject=source.uri, detail="has no files in MLflow any more"))
     elif json_digest(now) != source.digest:
         which = f": {', '.join(differences(files, now))}" if files else ""

@@ -1,4 +1,4 @@
-"""What failed attempts leave in the store, told apart from what is published."""
+"""What failed attempts leave in the store, as distinct from what is published."""
 
 import re
 from collections.abc import Collection
@@ -82,7 +82,7 @@ def _published(registry: Registry) -> tuple[set[str], set[str] | None]:
     for name in logged_names(store):
         bundles |= {entry.holder.bundle for entry in examine_log(store, registry.trusted, name)[0].entries}
     try:
-        records = [_sound(record) for record in exports.all_records(store)]
+        records = [_valid(record) for record in exports.all_records(store)]
         sources = set(in_parallel(lambda record: read_manifest(store, record).source.digest, records))
     except VerificationFailed as error:
         raise VerificationFailed(
@@ -92,7 +92,7 @@ def _published(registry: Registry) -> tuple[set[str], set[str] | None]:
     return bundles | committed, sources if bundles <= committed else None
 
 
-def _sound(record: ExportRecord | VerificationFailed) -> ExportRecord:
+def _valid(record: ExportRecord | VerificationFailed) -> ExportRecord:
     if isinstance(record, VerificationFailed):
         raise record
     return record

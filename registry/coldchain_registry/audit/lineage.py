@@ -71,19 +71,21 @@ class _Tracer:
     def of_uri(self, uri: ModelUri) -> list[Trace]:
         if uri.name.endswith(EXPORT_SUFFIX) and not self.registry.tracking.model(uri.name + EXPORT_SUFFIX).exists:
             return [self.of_record(find_record(self.registry, uri))]
-        records = [item for item in exports.sound_records(self.registry.store) if item.name == uri.name + EXPORT_SUFFIX]
+        records = [item for item in exports.valid_records(self.registry.store) if item.name == uri.name + EXPORT_SUFFIX]
         try:
             version = self.registry.tracking.resolve(uri)
         except UsageError:  # the exports of a deleted version are still there
-            if uri.version and (traces := self._whose(records, lambda source: source.version == uri.version)):
+            if uri.version and (traces := self._from_sources(records, lambda source: source.version == uri.version)):
                 return traces
             raise
         identity = (version.number, version.created_ms)
-        return self._whose(records, lambda source: (source.version, source.created_ms) == identity)
+        return self._from_sources(records, lambda source: (source.version, source.created_ms) == identity)
 
     def of_run(self, run_id: str) -> list[Trace]:
-        records = exports.sound_records(self.registry.store)
-        traces = self._whose(records, lambda source: source.training is not None and source.training.run_id == run_id)
+        records = exports.valid_records(self.registry.store)
+        traces = self._from_sources(
+            records, lambda source: source.training is not None and source.training.run_id == run_id
+        )
         if not traces and not self.registry.tracking.has_run(run_id):
             raise UsageError(f"Neither MLflow nor any export knows the run {run_id!r}.")
         return traces
@@ -97,7 +99,7 @@ class _Tracer:
             ) from error
         traces = [
             self.of_record(record).model_copy(update={"matched": names})
-            for record in exports.sound_records(self.registry.store)
+            for record in exports.valid_records(self.registry.store)
             if (names := [name for name, other in record.files.items() if other == digest])
         ]
         if not traces:
@@ -113,18 +115,22 @@ class _Tracer:
             found = _trace(bundle.manifest, bundle.checks.verdict, None, None, None)
             return found.model_copy(update={"gaps": ["it is not signed, so nothing vouches for this", *found.gaps]})
         built = read_invocation((folder / PROVENANCE_FILE).read_bytes())
-        return self._placed(_trace(bundle.manifest, bundle.checks.verdict, bundle.digest, bundle.signed_by, built))
+        return self._with_registry_facts(
+            _trace(bundle.manifest, bundle.checks.verdict, bundle.digest, bundle.signed_by, built)
+        )
 
     def of_record(self, record: ExportRecord) -> Trace:
         bundle = read_signed(self.registry, record)
         built = read_invocation(read_file(self.registry.store, record, PROVENANCE_FILE))
-        return self._placed(_trace(bundle.manifest, bundle.checks.verdict, record.digest, bundle.signed_by, built))
+        return self._with_registry_facts(
+            _trace(bundle.manifest, bundle.checks.verdict, record.digest, bundle.signed_by, built)
+        )
 
-    def _whose(self, records: Sequence[ExportRecord], wanted: Callable[[SourceInfo], bool]) -> list[Trace]:
+    def _from_sources(self, records: Sequence[ExportRecord], wanted: Callable[[SourceInfo], bool]) -> list[Trace]:
         sources = in_parallel(lambda record: read_manifest(self.registry.store, record).source, records)
         return [self.of_record(record) for record, source in zip(records, sources, strict=True) if wanted(source)]
 
-    def _placed(self, found: Trace) -> Trace:
+    def _with_registry_facts(self, found: Trace) -> Trace:
         """Add what the registry knows of a signed bundle: its version, and its promotions."""
         name, registry = found.name or "", self.registry
         if name not in self.models:

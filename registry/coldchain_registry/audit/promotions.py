@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from coldchain_registry.audit.findings import Finding, Note, Remark
 from coldchain_registry.mlflow.entities import Model, Version
 from coldchain_registry.mlflow.model_uri import ModelUri
-from coldchain_registry.promotion.aliases import shown_length, truncation
+from coldchain_registry.promotion.aliases import synced_length, truncation
 from coldchain_registry.promotion.log import Log
 from coldchain_registry.publish import exports
 
@@ -26,11 +26,11 @@ def audit_log(
 
 
 def audit_aliases(log: Log, model: Model, versions: Mapping[int, Version]) -> Iterator[Remark]:
-    latest, shown = log.latest(), shown_length(model)
+    latest, shown = log.latest(), synced_length(model)
     for alias in sorted({*latest, *model.aliases}):
         number, entry = model.aliases.get(alias), latest.get(alias)
         version = versions.get(number or 0)
-        bundle = None if number is None else (version and exports.shown_bundle(version)) or "no bundle"
+        bundle = None if number is None else (version and exports.registered_bundle(version)) or "no bundle"
         if entry and entry.holder.bundle == bundle:
             continue
         subject = str(ModelUri(log.name, alias=alias))

@@ -38,7 +38,7 @@ def own_metrics(run_id: str, latest: Iterable[Metric], models: RunModels) -> dic
     for name in {value.key for value in values}:
         named = [value for value in values if value.key == name]
         last = _last([value for value in named if not _copied(value, models)])
-        if last and not _rivalled(last, named, models):
+        if last and not _is_ambiguous(last, named, models):
             found[name] = last
     if models.logged or models.unknown:
         return found
@@ -50,7 +50,7 @@ def own_metrics(run_id: str, latest: Iterable[Metric], models: RunModels) -> dic
 
 
 def is_finite(value: float) -> bool:
-    """MLflow's databases keep an infinity as the largest float."""
+    """Whether a stored value is finite. MLflow's databases keep an infinity as the largest float."""
     return math.isfinite(value) and abs(value) < sys.float_info.max
 
 
@@ -74,7 +74,7 @@ def _copied(value: Metric, models: RunModels) -> bool:
     )
 
 
-def _rivalled(last: Metric, named: Sequence[Metric], models: RunModels) -> bool:
+def _is_ambiguous(last: Metric, named: Sequence[Metric], models: RunModels) -> bool:
     """Whether the model's step has values that disagree, logged in turn with other models: one may be for those."""
     assert models.own
     first, until = models.own.creation_timestamp, max((other.creation_timestamp for other in models.logged), default=0)

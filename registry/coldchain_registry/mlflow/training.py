@@ -98,7 +98,7 @@ def _model_folders(artifacts: Any, path: str | None) -> int:
 
 
 def _is_number(tracking: Tracking, metric: Metric) -> bool:
-    """A logged model keeps NaN as zero, and only the history of the run that logged it tells the two apart."""
+    """Whether a metric is finite. A logged model keeps NaN as zero, so a zero is looked up in its run's history."""
     if metric.value != 0 or not metric.run_id:
         return is_finite(metric.value)
     history = _if_present(lambda run_id: tracking.client.get_metric_history(run_id, metric.key), metric.run_id) or []

@@ -9,7 +9,7 @@ from coldchain_registry.promotion.log import HEAD_FORM, Log, read_log
 from coldchain_registry.promotion.log_entry import Holder
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.exports import ExportRecord
-from coldchain_registry.publish.publishing import register
+from coldchain_registry.publish.publishing import register, registered_versions
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.store import Store
 
@@ -17,13 +17,13 @@ HEAD_TAG = "coldchain.log_head"
 """On the exported model: the last entry that MLflow shows. It is written after the aliases."""
 
 
-def shown_length(model: Model) -> int:
+def synced_length(model: Model) -> int:
     match = HEAD_FORM.fullmatch(model.tags.get(HEAD_TAG, ""))
     return int(match["sequence"]) if match else 0
 
 
 def truncation(model: Model, log: Log) -> str | None:
-    """What is wrong, if MLflow has seen an entry that the log lacks. `model` must have been read before `log`."""
+    """A message if MLflow has seen an entry that the log lacks. `model` must have been read before `log`."""
     head = model.tags.get(HEAD_TAG)
     if head is None or log.holds(head):
         return None
@@ -44,7 +44,7 @@ def open_log(registry: Registry, name: str) -> tuple[Model, Log]:
 
 
 def require_exported(registry: Registry, name: str) -> None:
-    """Say what is wrong with a name that has no log, if more is wrong than that."""
+    """Raise `UsageError` if MLflow has no model `name`, or if it is a source model."""
     registry.tracking.aliases(name)
     if not name.endswith(EXPORT_SUFFIX):
         raise UsageError(f"{name} is not an exported model. Its exports are versions of {name}{EXPORT_SUFFIX}.")
@@ -71,7 +71,7 @@ def find_record(registry: Registry, uri: ModelUri) -> ExportRecord:
             if number is None:
                 raise UsageError(f"Model {uri.name!r} has no alias {uri.alias!r}.{suggestion(uri.alias, log.latest())}")
             raise VerificationFailed(f"{uri} was set by hand in MLflow and never promoted. Use `coldchain promote`.")
-        if number and exports.shown_bundle(registry.tracking.resolve(ModelUri(uri.name, number))) == holder.bundle:
+        if number and exports.registered_bundle(registry.tracking.resolve(ModelUri(uri.name, number))) == holder.bundle:
             return holder_record(registry.store, holder)
     raise VerificationFailed(
         f"The log says that {uri} is version {holder.version if holder else None}, but MLflow shows "
@@ -80,15 +80,20 @@ def find_record(registry: Registry, uri: ModelUri) -> ExportRecord:
     )
 
 
-def standing_version(registry: Registry, name: str, holder: Holder) -> int:
-    """The number that a holder has now. If its version was deleted, it is registered again from the store."""
-    tagged = [version for version in registry.tracking.tagged(exports.KEY_TAG, holder.key) if version.name == name]
-    if versions := exports.by_bundle(tagged).get(holder.bundle):  # this needs no record, which may be what is damaged
-        return versions[0].number
-    return register(registry, holder_record(registry.store, holder)).version
+def canonical_version(registry: Registry, name: str, holder: Holder) -> int | None:
+    """The version number that a holder has now, or None if MLflow has lost it."""
+    versions = registered_versions(registry, name, holder.key, holder.bundle)
+    return versions[0].number if versions else None
 
 
-def show_log(registry: Registry, log: Log, aliases: Collection[str]) -> list[str]:
+def ensure_registered(registry: Registry, name: str, holder: Holder) -> int:
+    """Register a holder again from the store if MLflow has lost it, and return its version number."""
+    return (
+        canonical_version(registry, name, holder) or register(registry, holder_record(registry.store, holder)).version
+    )
+
+
+def sync_aliases(registry: Registry, log: Log, aliases: Collection[str]) -> list[str]:
     """Set `aliases` from the log, and any whose entry MLflow does not show yet. Returns what it changed.
 
     MLflow has no compare-and-set, so a slow writer can overwrite a newer alias. Each therefore looks at the log
@@ -99,10 +104,10 @@ def show_log(registry: Registry, log: Log, aliases: Collection[str]) -> list[str
         model = tracking.model(log.name)
         log.refresh()
         length = log.length
-        wanted |= {entry.alias for entry in log.entries[shown_length(model) :]}
+        wanted |= {entry.alias for entry in log.entries[synced_length(model) :]}
         for alias in sorted(wanted):
             holder = log.holder(alias)
-            number = standing_version(registry, log.name, holder) if holder else None
+            number = ensure_registered(registry, log.name, holder) if holder else None
             if model.aliases.get(alias) != number:
                 tracking.set_alias(log.name, alias, number)
                 uri = ModelUri(log.name, alias=alias)

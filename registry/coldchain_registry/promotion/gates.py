@@ -9,13 +9,13 @@ from coldchain_registry.promotion.aliases import holder_record
 from coldchain_registry.promotion.log import Log
 from coldchain_registry.promotion.log_entry import GateResult
 from coldchain_registry.promotion.policy import AliasPolicy, MetricBounds
-from coldchain_registry.promotion.signed_metrics import judged_training
+from coldchain_registry.promotion.signed_metrics import gated_training
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import StoredBundle, read_signed
 
 APPROVAL = "approval"
 _WAIVABLE = ("equivalence", "contract", "metrics", "size", "requires_alias")
-_FIRM = ("signature", "digests", APPROVAL)
+_UNWAIVABLE = ("signature", "digests", APPROVAL)
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class _Current:
 def require_waivable(waivers: Mapping[str, str], policy: AliasPolicy) -> None:
     known = [*_WAIVABLE, *(f"metrics.{name}" for name in policy.metrics)]
     for gate, reason in waivers.items():
-        if gate in _FIRM:
+        if gate in _UNWAIVABLE:
             raise UsageError(f"The {gate} gate cannot be waived.")
         if gate not in known:
             raise UsageError(f"There is no gate named {gate!r}.{suggestion(gate, known)}")
@@ -49,11 +49,8 @@ def run_gates(
     results = []
     for gate, passed, detail in _verdicts(registry, log, alias, candidate, policy, approved_by):
         waiver = None if passed else waivers.get(gate) or waivers.get(gate.partition(".")[0])
-        results.append(
-            GateResult(
-                gate=gate, verdict="pass" if passed else "waived" if waiver else "fail", detail=detail, waiver=waiver
-            )
-        )
+        verdict = "pass" if passed else "waived" if waiver else "fail"
+        results.append(GateResult(gate=gate, verdict=verdict, detail=detail, waiver=waiver))
     return results
 
 
@@ -66,14 +63,12 @@ def _verdicts(
     if policy.contract:
         yield "contract", *_contract(candidate, current)
     if policy.metrics:
-        ours = judged_training(registry, candidate.manifest.source)
-        theirs = judged_training(registry, current.bundle.manifest.source) if current and current.bundle else None
+        ours = gated_training(registry, candidate.manifest.source)
+        theirs = gated_training(registry, current.bundle.manifest.source) if current and current.bundle else None
         for name, bounds in policy.metrics.items():
             if ours and name in ours.metrics:
-                verdict = _metric(
-                    name, bounds, ours.metrics[name], current, theirs.metrics.get(name) if theirs else None
-                )
-                yield f"metrics.{name}", *verdict
+                before = theirs.metrics.get(name) if theirs else None
+                yield f"metrics.{name}", *_metric(name, bounds, ours.metrics[name], current, before)
             else:
                 yield f"metrics.{name}", False, _no_metric(name, ours)
     if policy.max_size_growth is not None:
@@ -168,7 +163,7 @@ def _metric(
 
 
 def _size(candidate: StoredBundle, current: _Current | None, allowed: float) -> tuple[bool, str]:
-    """Judged by the variant that grew most, since a deployment ships one of them."""
+    """Compare the variant that grew most, since a deployment ships one of them."""
     if current is None:
         return True, "there is no holder to compare with"
     if current.bundle is None:

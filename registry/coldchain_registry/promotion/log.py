@@ -71,22 +71,20 @@ class Log:
         return next((entry for entry in self.entries if operation and entry.operation == operation), None)
 
     def append(self, entry: Entry, signer: SigningKey) -> bool:
-        """Try for the next slot. Win or lose, the log then holds the entry that stands in it."""
+        """Try for the next slot. Win or lose, the log then holds that slot's entry."""
         ours = seal(entry, signer)
-        standing = self.store.claim(self._key(entry.sequence), ours)
-        self._take(entry.sequence, standing)
-        self.require_sound()
-        return standing == ours
+        stored = self.store.claim(self._key(entry.sequence), ours)
+        self._take(entry.sequence, stored)
+        self.require_valid()
+        return stored == ours
 
-    def refresh(self) -> bool:
-        """Read what others have appended, and say whether there was any."""
-        before = self.length
+    def refresh(self) -> None:
+        """Read what others have appended."""
         while (content := self.store.read(self._key(self.length + 1))) is not None:
             self._take(self.length + 1, content)
-            self.require_sound()
-        return self.length > before
+            self.require_valid()
 
-    def require_sound(self) -> None:
+    def require_valid(self) -> None:
         if self.problems:
             raise VerificationFailed(
                 "\n  ".join([f"The promotion log of {self.name} cannot be trusted:", *self.problems])
@@ -141,7 +139,7 @@ def examine_log(store: Store, trusted: TrustedKeys, name: str) -> tuple[Log, lis
 
 def read_log(store: Store, trusted: TrustedKeys, name: str) -> Log:
     log, _ = examine_log(store, trusted, name)
-    log.require_sound()
+    log.require_valid()
     return log
 
 

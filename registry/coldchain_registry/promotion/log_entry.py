@@ -63,7 +63,7 @@ class Entry(Record):
     operation: str | None = None
     """The same on every try of one operation, so that a retry finds its own entry."""
     source_aliases: dict[str, SourceVersion] = {}
-    """Where the source model's aliases stood. MLflow does not say when one moved; this tells before from after."""
+    """The source model's aliases at the time. MLflow keeps no history of them, so this shows a later move."""
 
 
 def seal(entry: Entry, signer: SigningKey) -> bytes:

@@ -36,7 +36,7 @@ class Move:
     after: str | None = None
     """Go ahead only if this is still the digest of the alias's last entry."""
     source_aliases: Mapping[str, SourceVersion] = field(default_factory=dict)
-    """Source aliases as they stood when this move was decided on."""
+    """Source aliases as they were when this move was decided on."""
     source: SourceVersion | None = None
     """Go ahead only if the export was signed as coming from this source version."""
 

@@ -12,7 +12,7 @@ MAX_ALIAS_LENGTH = 100
 
 
 def valid_alias(alias: str) -> str:
-    """MLflow's rule, applied first, since the log must never name an alias that MLflow cannot show."""
+    """Return `alias` if MLflow accepts it. The log must never name an alias that MLflow cannot set."""
     if not re.fullmatch(rf"[\w-]{{1,{MAX_ALIAS_LENGTH}}}", alias):
         raise ValueError(f"{alias!r} is not an alias: use up to {MAX_ALIAS_LENGTH} letters, digits, _ and -")
     if re.fullmatch(r"latest|v\d+", alias, re.IGNORECASE):
@@ -90,5 +90,5 @@ class Watch:
     """All that planning knows of a recipe."""
 
     policy: Policy
-    build_text: str
+    recipe_digest: str
     """A digest of the build recipe as it was typed. The files that it names are not read."""

@@ -5,22 +5,10 @@ import logging
 from coldchain_registry.errors import CheckFailed, VerificationFailed
 from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.mlflow.model_uri import ModelUri
-from coldchain_registry.promotion.aliases import (
-    open_log,
-    show_log,
-    standing_version,
-)
+from coldchain_registry.promotion import moves
+from coldchain_registry.promotion.aliases import canonical_version, open_log, sync_aliases
 from coldchain_registry.promotion.gates import require_waivable, run_gates
-from coldchain_registry.promotion.moves import (
-    Move,
-    Promotion,
-    Superseded,
-    as_holder,
-    earlier_try,
-    move_result,
-    next_entry,
-    verify_candidate,
-)
+from coldchain_registry.promotion.moves import Move, Promotion, Superseded, move_result
 from coldchain_registry.promotion.policy import AliasPolicy
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.registry import Registry
@@ -47,16 +35,18 @@ def promote(
     require_waivable(move.waivers, policy)
     record = exports.version_record(registry.store, version)
     _, log = open_log(registry, record.name)
-    bundle, verified = verify_candidate(registry, record, version)
-    holder = as_holder(bundle, version.number)
+    bundle, verified = moves.verify_candidate(registry, record, version)
+    holder = moves.as_holder(bundle, version.number)
     if move.source not in (None, holder.source_version):
         raise VerificationFailed(f"{version.uri} comes from {holder.source}, not from the version that is followed.")
-    holder = holder.model_copy(update={"version": standing_version(registry, record.name, holder)})
+    holder = holder.model_copy(update={"version": canonical_version(registry, record.name, holder) or version.number})
     while True:  # a round is lost only to a racer that got its own entry in
         last = log.latest().get(move.alias)
-        if done := earlier_try(log, move, holder) or (last if last and last.holder.bundle == holder.bundle else None):
+        if done := moves.earlier_try(log, move, holder) or (
+            last if last and last.holder.bundle == holder.bundle else None
+        ):
             if signer:
-                show_log(registry, log, [move.alias])
+                sync_aliases(registry, log, [move.alias])
             return move_result(log, move, holder, "unchanged", done.previous_holder, done.gates, done)
         if move.after is not None and move.after != log.alias_head(move.alias):
             raise Superseded(f"{ModelUri(log.name, alias=move.alias)} has changed since this promotion was planned.")
@@ -66,8 +56,8 @@ def promote(
             return move_result(log, move, holder, "refused", previous, gates)
         if signer is None:
             return move_result(log, move, holder, "allowed", previous, gates)
-        if log.append(entry := next_entry(registry, log, "promote", move, holder, gates), signer):
-            show_log(registry, log, [move.alias])
+        if log.append(entry := moves.next_entry(registry, log, "promote", move, holder, gates), signer):
+            sync_aliases(registry, log, [move.alias])
             if last and (dropped := {item.gate for item in last.gates} - {item.gate for item in gates}):
                 logger.warning("These settings lack gates that %s had before: %s.", move.alias, ", ".join(dropped))
             return move_result(log, move, holder, "moved", previous, gates, entry)

@@ -11,24 +11,28 @@ from coldchain_registry.publish.registry import Registry
 from coldchain_registry.store import Store
 
 
-def judged_training(registry: Registry, source: SourceInfo) -> TrainingRun | None:
+def gated_training(registry: Registry, source: SourceInfo) -> TrainingRun | None:
     """The signed metrics, which nobody can edit, and any that were logged for the model after the export.
 
     A bundle that does not count the run's other models was signed with the run's last values, whoever's they were.
-    Those stand only if the run has no other model.
+    Those are used only if the run has no other model.
     """
     from coldchain_registry.mlflow.training import read_training  # MLflow takes seconds to import
 
     if (signed := source.training) is None:
         return None
     counted = signed.other_models is not None
-    now = read_training(registry.tracking, signed.run_id, signed.model_id) if counted else _found_anew(registry, source)
+    now = (
+        read_training(registry.tracking, signed.run_id, signed.model_id)
+        if counted
+        else _reread_training(registry, source)
+    )
     if now is None:
         return signed
     return now if now.other_models and not counted else now.model_copy(update={"metrics": now.metrics | signed.metrics})
 
 
-def _found_anew(registry: Registry, source: SourceInfo) -> TrainingRun | None:
+def _reread_training(registry: Registry, source: SourceInfo) -> TrainingRun | None:
     from coldchain_registry.mlflow.training import model_id_in, read_training, training_of
 
     assert source.training

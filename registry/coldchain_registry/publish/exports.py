@@ -71,12 +71,12 @@ def all_records(store: Store) -> Iterator[ExportRecord | VerificationFailed]:
             yield error
 
 
-def sound_records(store: Store) -> list[ExportRecord]:
+def valid_records(store: Store) -> list[ExportRecord]:
     return [record for record in all_records(store) if isinstance(record, ExportRecord)]
 
 
 def version_record(store: Store, version: Version) -> ExportRecord:
-    """The committed export that a registered version stands for."""
+    """The committed export that a registered version points to."""
     if KEY_TAG not in version.tags:
         if version.name.endswith(EXPORT_SUFFIX):
             raise VerificationFailed(f"{version.uri} has no bundle: Coldchain did not register it.")
@@ -91,20 +91,20 @@ def version_record(store: Store, version: Version) -> ExportRecord:
 
 
 def require_agreement(version: Version, record: ExportRecord) -> None:
-    if (version.name, version.tags.get(BUNDLE_TAG), shown_bundle(version)) != (record.name, *[record.digest] * 2):
+    if (version.name, version.tags.get(BUNDLE_TAG), registered_bundle(version)) != (record.name, *[record.digest] * 2):
         raise VerificationFailed(f"MLflow and the store disagree on which bundle {version.uri} is.")
 
 
-def shown_bundle(version: Version) -> str | None:
+def registered_bundle(version: Version) -> str | None:
     """The digest that an export's location ends in. Unlike a tag, a location cannot be edited through MLflow."""
     match = re.search(r"/bundles/([0-9a-f]{64})$", version.source)
     return match[1] if match and KEY_TAG in version.tags else None
 
 
 def by_bundle(versions: Iterable[Version]) -> dict[str, list[Version]]:
-    """A model's versions by the bundle that they show. The first of each stands, and the others are its twins."""
+    """A model's versions by the bundle that they point to. The first of each is canonical, and the rest duplicates."""
     groups: dict[str, list[Version]] = {}
     for version in versions:
-        if digest := shown_bundle(version):
+        if digest := registered_bundle(version):
             groups.setdefault(digest, []).append(version)
     return groups

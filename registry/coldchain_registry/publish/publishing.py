@@ -7,7 +7,6 @@ from coldchain_registry.bundle import REPORT_FILE, Manifest, Record, Verdict
 from coldchain_registry.bundle.digests import folder_digests
 from coldchain_registry.errors import Unavailable, VerificationFailed
 from coldchain_registry.mlflow.entities import Version
-from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.provenance import Invocation, write_provenance
@@ -44,8 +43,8 @@ def commit(store: Store, folder: Path, key: str, signer: SigningKey, invocation:
     record = ExportRecord(key=key, name=manifest.name, files=folder_digests(folder))
     require_checked(folder, record.files)
     store.upload(record.prefix, folder, record.files)
-    standing = store.claim(exports.record_key(record.key), record.model_dump_json(indent=2).encode())
-    return exports.parse_record(record.key, standing)
+    stored = store.claim(exports.record_key(record.key), record.model_dump_json(indent=2).encode())
+    return exports.parse_record(record.key, stored)
 
 
 def register(registry: Registry, record: ExportRecord) -> Export:
@@ -53,23 +52,19 @@ def register(registry: Registry, record: ExportRecord) -> Export:
     tracking, store = registry.tracking, registry.store
     bundle = verify_stored(registry, record)
     source, verdict = bundle.manifest.source, bundle.checks.verdict
-    if not (versions := _versions(registry, record)):
-        _create_version(registry, bundle)
-        versions = _versions(registry, record)
-    if not versions:
-        raise Unavailable(f"MLflow does not show the version of {record.name} that it just created. Try again.")
-    standing, *twins = versions
-    exports.require_agreement(standing, record)
-    for twin in twins:
-        tracking.delete_version(twin)
+    versions = registered_versions(registry, record.name, record.key, record.digest)
+    canonical, *duplicates = versions or _create_version(registry, bundle)
+    exports.require_agreement(canonical, record)
+    for duplicate in duplicates:
+        tracking.delete_version(duplicate)
     if source.name and source.version:
         for tag in (f"{exports.EXPORT_TAG}.{record.key[:12]}", exports.EXPORT_TAG):
-            tracking.set_tag(source.name, source.version, tag, standing.uri)
+            tracking.set_tag(source.name, source.version, tag, canonical.uri)
     return Export(
         name=record.name,
-        version=standing.number,
+        version=canonical.number,
         key=record.key,
-        uri=standing.uri,
+        uri=canonical.uri,
         source=source.uri,
         digest=record.digest,
         location=store.url(record.prefix),
@@ -77,12 +72,10 @@ def register(registry: Registry, record: ExportRecord) -> Export:
     )
 
 
-def standing_versions(registry: Registry, record: ExportRecord) -> list[Version]:
-    """The version that shows an export, then its twins. If MLflow has lost it, it is registered again."""
-    if not (versions := _versions(registry, record)):
-        export = register(registry, record)
-        versions = [registry.tracking.resolve(ModelUri(export.name, export.version))]
-    return versions
+def registered_versions(registry: Registry, name: str, key: str, digest: str) -> list[Version]:
+    """The canonical version of an export, then its duplicates. It only reads, and needs no record in the store."""
+    tagged = registry.tracking.tagged(exports.KEY_TAG, key)
+    return exports.by_bundle(version for version in tagged if version.name == name).get(digest, [])
 
 
 def version_tags(bundle: StoredBundle) -> dict[str, str]:
@@ -97,12 +90,8 @@ def version_tags(bundle: StoredBundle) -> dict[str, str]:
     return tags | ({exports.SOURCE_RUN_TAG: source.training.run_id} if source.training else {})
 
 
-def _versions(registry: Registry, record: ExportRecord) -> list[Version]:
-    tagged = registry.tracking.tagged(exports.KEY_TAG, record.key)
-    return exports.by_bundle(version for version in tagged if version.name == record.name).get(record.digest, [])
-
-
-def _create_version(registry: Registry, bundle: StoredBundle) -> None:
+def _create_version(registry: Registry, bundle: StoredBundle) -> list[Version]:
+    """Create a version unless a racer has, and return the export's versions."""
     record, tags = bundle.record, version_tags(bundle)
     # An MLflow server refuses local paths, and loading from one writes into it, so a folder store registers a copy.
     location = registry.store.url(record.prefix)
@@ -114,8 +103,8 @@ def _create_version(registry: Registry, bundle: StoredBundle) -> None:
         run_id, artifacts = registry.tracking.log_export_run(
             f"{record.name} {record.key[:12]}", tags, folder / REPORT_FILE, {} if in_s3 else {record.prefix: folder}
         )
-    if _versions(registry, record):  # a racer got there while we copied
-        return
+    if versions := registered_versions(registry, record.name, record.key, record.digest):  # made while we copied
+        return versions
     description = (
         f"From {bundle.manifest.source.uri}. Equivalence check: {bundle.checks.verdict}. "
         f"Variants: {', '.join(bundle.manifest.variants)}. Signed by key {bundle.signed_by[:16]}. "
@@ -123,3 +112,6 @@ def _create_version(registry: Registry, bundle: StoredBundle) -> None:
     )
     source = location if in_s3 else f"{artifacts}/{record.prefix}"
     registry.tracking.create_version(record.name, source, run_id, tags, description)
+    if not (versions := registered_versions(registry, record.name, record.key, record.digest)):
+        raise Unavailable(f"MLflow does not show the version of {record.name} that it just created. Try again.")
+    return versions

@@ -1,4 +1,4 @@
-"""What custody works on."""
+"""The store, MLflow and the trusted keys, as one value."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Whose signatures a store's readers accept, as far as a writer can tell."""
+"""Which keys have signed in a store, from which a writer infers the keys that its readers trust."""
 
 from collections.abc import Iterator
 from contextlib import suppress

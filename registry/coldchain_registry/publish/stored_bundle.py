@@ -54,7 +54,7 @@ def read_signed(registry: Registry, record: ExportRecord) -> StoredBundle:
     if problems := differences(signed | {SIGNATURE_FILE: record.files[SIGNATURE_FILE]}, record.files):
         raise VerificationFailed("\n  ".join([f"{where} is not what was signed:", *problems]))
     manifest = read_manifest(store, record)
-    _require_place(store, record, manifest)
+    _require_identity(store, record, manifest)
     contract = Contract.model_validate_json(read_file(store, record, Contract.file_name))
     checks = Checks.model_validate_json(read_file(store, record, Checks.file_name))
     return StoredBundle(record, manifest, contract, checks, signer)
@@ -109,9 +109,9 @@ def _require_files(store: Store, record: ExportRecord, found: FileDigests) -> No
         raise VerificationFailed("\n  ".join([f"{store.url(record.prefix)} is not what was published:", *problems]))
 
 
-def _require_place(store: Store, record: ExportRecord, manifest: Manifest) -> None:
+def _require_identity(store: Store, record: ExportRecord, manifest: Manifest) -> None:
     if (manifest.name, manifest.key) != (record.name, record.key):
         raise VerificationFailed(
             f"{store.url(record.prefix)} is validly signed, but as export {manifest.key} of {manifest.name}. "
-            f"It stands in the place of export {record.key} of {record.name}."
+            f"It is stored in the place of export {record.key} of {record.name}."
         )

@@ -6,17 +6,17 @@ from typing import Literal
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import VerificationFailed
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
-from coldchain_registry.promotion.aliases import open_log, show_log
+from coldchain_registry.promotion.aliases import open_log, sync_aliases
 from coldchain_registry.promotion.gates import APPROVAL
 from coldchain_registry.promotion.log_entry import GateResult
 from coldchain_registry.promotion.moves import Move, Promotion, Superseded
 from coldchain_registry.promotion.policy import AliasPolicy
 from coldchain_registry.promotion.promote import promote
 from coldchain_registry.publish import exports
-from coldchain_registry.publish.publishing import standing_versions
+from coldchain_registry.publish.publishing import register, registered_versions
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.reconcile.planning import Step
-from coldchain_registry.reconcile.status_tags import describe_follow, mark_follow
+from coldchain_registry.reconcile.status_tags import describe_follow, set_follow_status
 from coldchain_registry.signing.keys import SigningKey
 
 StepState = Literal["promoted", "held", "awaiting", "refused", "rejected", "superseded"]
@@ -37,7 +37,7 @@ def take_step(
     by: str,
     approved_by: str | None = None,
 ) -> StepResult:
-    """Promote, or else note why not, so that the step is not pending any more."""
+    """Promote, or else record why not, so that the step is not pending any more."""
     if step.key is None:
         return _settle(registry, step, "held", f"The holder of {step.alias} already comes from this version.")
     try:
@@ -47,20 +47,20 @@ def take_step(
     except VerificationFailed as error:
         return _settle(registry, step, "refused", str(error))
     if [result.gate for result in promotion.failed] == [APPROVAL]:
-        words = f"{promotion.uri} has passed the other gates of {step.alias}, and awaits approval."
-        return _settle(registry, step, "awaiting", words, promotion)
+        detail = f"{promotion.uri} has passed the other gates of {step.alias}, and awaits approval."
+        return _settle(registry, step, "awaiting", detail, promotion)
     if promotion.failed:
         return _settle(registry, step, "refused", promotion.refusal(), promotion)
-    words = f"Promoted {promotion.uri} to {step.alias}."
-    describe_follow(registry.tracking, step.model, step.mark.source.number, step.alias, words)
-    return StepResult(subject=_subject(step), state="promoted", detail=words, gates=promotion.gates)
+    detail = f"Promoted {promotion.uri} to {step.alias}."
+    describe_follow(registry.tracking, step.model, step.status.source.number, step.alias, detail)
+    return StepResult(subject=_subject(step), state="promoted", detail=detail, gates=promotion.gates)
 
 
 def try_step(
     registry: Registry, step: Step, policy: AliasPolicy, signer: SigningKey | None, by: str, approved_by: str | None
 ) -> Promotion:
-    """With no signer, this only runs the gates."""
-    source = step.mark.source
+    """Promote the step's export, registering it again if MLflow has lost it. With no signer, only the gates run."""
+    source = step.status.source
     record = exports.read_record(registry.store, step.key or "")
     if record is None or record.name != step.model + EXPORT_SUFFIX:
         raise VerificationFailed(f"The store has no export {step.key} of {step.model}.")
@@ -70,11 +70,13 @@ def try_step(
         reason=f"{ModelUri(step.model, alias=step.follow)} moved to version {source.number}",
         approved_by=approved_by,
         operation=step.id,
-        after=step.mark.after,
+        after=step.status.after,
         source_aliases={step.follow: source},
         source=source,
     )
-    return promote(registry, standing_versions(registry, record)[0], move, policy, signer)
+    versions = registered_versions(registry, record.name, record.key, record.digest)
+    version = versions[0] if versions else registry.tracking.resolve(ModelUri.parse(register(registry, record).uri))
+    return promote(registry, version, move, policy, signer)
 
 
 def reject_step(registry: Registry, step: Step, rejected_by: str) -> StepResult:
@@ -82,16 +84,16 @@ def reject_step(registry: Registry, step: Step, rejected_by: str) -> StepResult:
 
 
 def repair(registry: Registry, name: str) -> list[str]:
-    """Set an exported model's aliases from its log, and remove its twin versions. Returns what it changed."""
+    """Set an exported model's aliases from its log, and remove its duplicate versions. Returns what it changed."""
     model, log = open_log(registry, name)
     groups = list(exports.by_bundle(registry.tracking.versions(name)).values())
     if not log.entries and not any(exports.read_record(registry.store, g[0].tags[exports.KEY_TAG]) for g in groups):
         return []  # nothing in this store says that the model is ours to change
-    changes = show_log(registry, log, {*model.aliases, *log.latest()})
-    for standing, *twins in groups:
-        for twin in twins:
-            registry.tracking.delete_version(twin)
-            changes.append(f"Removed {twin.uri}, a twin of version {standing.number}")
+    changes = sync_aliases(registry, log, {*model.aliases, *log.latest()})
+    for canonical, *duplicates in groups:
+        for duplicate in duplicates:
+            registry.tracking.delete_version(duplicate)
+            changes.append(f"Removed {duplicate.uri}, a duplicate of version {canonical.number}")
     return changes
 
 
@@ -100,7 +102,9 @@ def _subject(step: Step) -> str:
 
 
 def _settle(
-    registry: Registry, step: Step, state: StepState, words: str, promotion: Promotion | None = None
+    registry: Registry, step: Step, state: StepState, detail: str, promotion: Promotion | None = None
 ) -> StepResult:
-    mark_follow(registry.tracking, step.model, step.alias, step.mark.model_copy(update={"state": state}), words)
-    return StepResult(subject=_subject(step), state=state, detail=words, gates=promotion.gates if promotion else [])
+    set_follow_status(
+        registry.tracking, step.model, step.alias, step.status.model_copy(update={"state": state}), detail
+    )
+    return StepResult(subject=_subject(step), state=state, detail=detail, gates=promotion.gates if promotion else [])

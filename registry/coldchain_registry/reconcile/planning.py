@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from enum import Enum, auto
 from typing import Literal
 
 from pydantic import ValidationError
@@ -12,13 +13,14 @@ from coldchain_registry.bundle.digests import json_digest
 from coldchain_registry.errors import VerificationFailed, suggestion
 from coldchain_registry.mlflow.entities import Model, Version
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
-from coldchain_registry.promotion.aliases import open_log, shown_length
+from coldchain_registry.promotion.aliases import open_log, synced_length
 from coldchain_registry.promotion.log import Log
 from coldchain_registry.promotion.log_entry import SourceVersion
 from coldchain_registry.promotion.policy import Watch
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.registry import Registry
-from coldchain_registry.reconcile.status_tags import FOLLOW_TAG, PROBLEM_TAG, FollowMark, export_mark, follow_mark
+from coldchain_registry.reconcile import status_tags
+from coldchain_registry.reconcile.status_tags import ExportStatus, FollowStatus, export_status, follow_status
 from coldchain_registry.store import Store, name_segment
 
 
@@ -30,13 +32,13 @@ class Step(Record):
     follow: str
     key: str | None
     """The export to promote, or None if the holder already comes from that source version."""
-    mark: FollowMark
-    """Which source version, and on what the decision rests. Its state is settled by acting."""
+    status: FollowStatus
+    """The source version and what the decision depends on. Taking the step sets its state."""
 
     @property
     def id(self) -> str:
-        """The same for as long as the question is the same: this export, for this alias, after this entry."""
-        return json_digest([self.key, self.alias, self.mark.after, self.mark.round])[:20]
+        """A digest of the export, the alias, its last log entry and the round, which identifies an approval request."""
+        return json_digest([self.key, self.alias, self.status.after, self.status.round])[:20]
 
 
 class Waiting(Record):
@@ -47,6 +49,25 @@ class Waiting(Record):
     detail: str
 
 
+class ExportState(Enum):
+    """Where a source version that should have an export is."""
+
+    NEW = auto()  # never tried with this build recipe
+    EXPORTED = auto()
+    LOST = auto()  # its tag says that it was exported, but an alias needs the export and the store lacks it
+    RETRY_DUE = auto()  # it failed, and the wait is over or a retry was asked for
+    BLOCKED = auto()  # it was refused, or it failed and the wait is not over
+
+
+class FollowState(Enum):
+    """Where an alias that follows a source alias is."""
+
+    UP_TO_DATE = auto()  # the source alias has not moved since the last decision
+    DUE = auto()  # the source alias moved, the gates changed or a retry was asked for
+    AWAITING_APPROVAL = auto()
+    BLOCKED = auto()  # a gate refused or a person rejected this version, and that still holds
+
+
 @dataclass
 class Plan:
     exports: list[Version] = field(default_factory=list)
@@ -54,55 +75,40 @@ class Plan:
     steps: list[Step] = field(default_factory=list)
     approvals: list[Step] = field(default_factory=list)
     waiting: list[Waiting] = field(default_factory=list)
-    chores: list[str] = field(default_factory=list)
-    """Bookkeeping that any pass does, and that should not wait for the next sweep."""
+    bookkeeping: list[str] = field(default_factory=list)
+    """Small jobs that any pass does, and that should not wait for the next scheduled one."""
 
     @property
     def pending(self) -> list[str]:
         promotions = [f"{step.model}{EXPORT_SUFFIX}@{step.alias} ({step.id})" for step in self.steps]
-        return [*(version.uri for version in self.exports), *promotions, *self.chores]
+        return [*(version.uri for version in self.exports), *promotions, *self.bookkeeping]
 
 
 def plan(registry: Registry, name: str, watch: Watch, *, retry: bool = False) -> Plan:
-    """With `retry`, what was refused or rejected, or is waiting out a failure, is pending again."""
+    """What is pending. With `retry`, so is what was refused or rejected, or is waiting out a failure."""
     result, policy = Plan(), watch.policy
     if not policy.watch and not policy.followers():
         return result
     source = registry.tracking.model(name)
     versions = _sources(registry, name)
-    wanted: dict[int, Version] = {}
     if not source.exists:
         detail = f"MLflow has no such model yet.{suggestion(name, registry.tracking.names())}"
         result.waiting.append(Waiting(subject=name, state="absent", detail=detail))
-    if policy.followers():
-        shown, log = open_log(registry, name + EXPORT_SUFFIX)
-        if shown_length(shown) < log.length:
-            result.chores.append(f"show entry {log.length} of {log.name}")
-        by_number = {version.number: version for version in versions}
-        for alias, follow in policy.followers():
-            version = by_number.get(source.aliases.get(follow, 0))
-            if source.exists and follow not in source.aliases:
-                detail = f"{alias} follows this alias, which is not set.{suggestion(follow, source.aliases)}"
-                result.waiting.append(Waiting(subject=f"models:/{name}@{follow}", state="absent", detail=detail))
-            if version and _follow(registry, result, source, log, watch, alias, follow, version, retry):
-                wanted[version.number] = version
-    needed = set(wanted)
+    needed = _plan_aliases(registry, result, name, source, versions, watch, retry) if policy.followers() else {}
+    wanted = dict(needed)
     if policy.watch:
         start = _watch_start(registry.store, name)
-        result.chores += [] if start else [f"begin to watch {name}"]
+        result.bookkeeping += [] if start else [f"begin to watch {name}"]
         wanted |= {version.number: version for version in _watched(versions, start or _newest(versions), watch)}
     for version in wanted.values():
-        mark = export_mark(version)
-        if mark is None or mark.recipe != watch.build_text:
+        status = export_status(version)
+        state = _export_state(status, watch, needed=version.number in needed, retry=retry)
+        if state in (ExportState.NEW, ExportState.LOST, ExportState.RETRY_DUE):
             result.exports.append(version)
-        elif mark.state == "exported":
-            result.exports += [version] if version.number in needed else []  # the store does not have it
-        elif retry or (mark.not_before and mark.not_before <= datetime.now(UTC)):
-            result.exports.append(version)
-        else:
-            when = f" It is tried again from {mark.not_before:%Y-%m-%d %H:%M:%S} UTC." if mark.not_before else ""
-            detail = version.tags.get(PROBLEM_TAG, "") + when
-            result.waiting.append(Waiting(subject=version.uri, state=mark.state, detail=detail))
+        elif state is ExportState.BLOCKED and status:
+            when = f" It is tried again from {status.not_before:%Y-%m-%d %H:%M:%S} UTC." if status.not_before else ""
+            detail = version.tags.get(status_tags.PROBLEM_TAG, "") + when
+            result.waiting.append(Waiting(subject=version.uri, state=status.state, detail=detail))
     return result
 
 
@@ -112,44 +118,70 @@ def begin_watch(registry: Registry, name: str) -> None:
         registry.store.claim(_watch_key(name), _newest(_sources(registry, name)).model_dump_json().encode())
 
 
-def _follow(
-    registry: Registry,
-    result: Plan,
-    source: Model,
-    log: Log,
-    watch: Watch,
-    alias: str,
-    follow: str,
-    version: Version,
-    retry: bool,
-) -> bool:
-    """Add what one alias has to do. Returns whether it needs `version` exported first."""
-    current, gates, after = SourceVersion.of(version), watch.policy.gates(alias), log.alias_head(alias)
-    last, earlier = log.latest().get(alias), follow_mark(source, alias, after)
-    seen = earlier.source if earlier else last.source_aliases.get(follow) if last else None
-    if seen == current and (earlier is None or earlier.state == "held"):
-        return False
-    conditions = json_digest([watch.build_text, gates.model_dump(), log.alias_head(gates.requires_alias or "")])[:16]
-    mark = FollowMark(source=current, after=after, state="held", conditions=conditions)
-    steps = result.steps
-    if earlier:
-        again = seen != current or (retry and earlier.state != "awaiting")
-        settled = not again and (earlier.state == "rejected" or earlier.conditions == conditions)
-        mark = earlier if settled else mark.model_copy(update={"round": earlier.round + again})
-        if settled and earlier.state != "held":
-            detail = version.tags.get(f"{FOLLOW_TAG}.{alias}", "")
-            result.waiting.append(Waiting(subject=f"models:/{log.name}@{alias}", state=earlier.state, detail=detail))
-            if earlier.state != "awaiting":
-                return False
-            steps = result.approvals
-    key = None
-    if last is None or last.holder.source_version != current:
-        export = export_mark(version)
-        key = export.key if export and export.recipe == watch.build_text else None
-        if key is None or exports.read_record(registry.store, key) is None:
-            return True
-    steps.append(Step(model=version.name, alias=alias, follow=follow, key=key, mark=mark))
-    return False
+def _plan_aliases(
+    registry: Registry, result: Plan, name: str, source: Model, versions: Sequence[Version], watch: Watch, retry: bool
+) -> dict[int, Version]:
+    """Add to `result` what each following alias has to do. Returns the versions that must be exported first."""
+    exported, log = open_log(registry, name + EXPORT_SUFFIX)
+    if synced_length(exported) < log.length:
+        result.bookkeeping.append(f"show entry {log.length} of {log.name}")
+    needed = {}
+    by_number = {version.number: version for version in versions}
+    for alias, follow in watch.policy.followers():
+        version = by_number.get(source.aliases.get(follow, 0))
+        if source.exists and follow not in source.aliases:
+            detail = f"{alias} follows this alias, which is not set.{suggestion(follow, source.aliases)}"
+            result.waiting.append(Waiting(subject=f"models:/{name}@{follow}", state="absent", detail=detail))
+        if version is None:
+            continue
+        state, status = _follow_state(source, log, watch, alias, SourceVersion.of(version), retry)
+        if state in (FollowState.BLOCKED, FollowState.AWAITING_APPROVAL):
+            detail = version.tags.get(f"{status_tags.FOLLOW_TAG}.{alias}", "")
+            result.waiting.append(Waiting(subject=f"models:/{log.name}@{alias}", state=status.state, detail=detail))
+        if state in (FollowState.DUE, FollowState.AWAITING_APPROVAL):
+            held = (holder := log.holder(alias)) and holder.source_version == status.source
+            key = None if held else _export_key(registry.store, version, watch)
+            if held or key:
+                steps = result.steps if state is FollowState.DUE else result.approvals
+                steps.append(Step(model=name, alias=alias, follow=follow, key=key, status=status))
+            else:
+                needed[version.number] = version
+    return needed
+
+
+def _export_state(status: ExportStatus | None, watch: Watch, *, needed: bool, retry: bool) -> ExportState:
+    if status is None or status.recipe != watch.recipe_digest:
+        return ExportState.NEW
+    if status.state == "exported":
+        return ExportState.LOST if needed else ExportState.EXPORTED
+    due = retry or (status.not_before and status.not_before <= datetime.now(UTC))
+    return ExportState.RETRY_DUE if due else ExportState.BLOCKED
+
+
+def _follow_state(
+    source: Model, log: Log, watch: Watch, alias: str, current: SourceVersion, retry: bool
+) -> tuple[FollowState, FollowStatus]:
+    """The state of `alias` when its source alias is at `current`, and the status that a step for it would carry."""
+    gates, after, last = watch.policy.gates(alias), log.alias_head(alias), log.latest().get(alias)
+    conditions = json_digest([watch.recipe_digest, gates.model_dump(), log.alias_head(gates.requires_alias or "")])[:16]
+    fresh = FollowStatus(source=current, after=after, state="held", conditions=conditions)
+    if (earlier := follow_status(source, alias, after)) is None:
+        seen = last.source_aliases.get(gates.follow or "") if last else None
+        return FollowState.UP_TO_DATE if seen == current else FollowState.DUE, fresh
+    if earlier.source == current and earlier.state == "held":
+        return FollowState.UP_TO_DATE, earlier
+    if earlier.source != current or (retry and earlier.state != "awaiting"):
+        return FollowState.DUE, fresh.model_copy(update={"round": earlier.round + 1})
+    if earlier.state != "rejected" and earlier.conditions != conditions:
+        return FollowState.DUE, fresh.model_copy(update={"round": earlier.round})
+    return FollowState.AWAITING_APPROVAL if earlier.state == "awaiting" else FollowState.BLOCKED, earlier
+
+
+def _export_key(store: Store, version: Version, watch: Watch) -> str | None:
+    """The key of the version's export with this build recipe, if the store has it."""
+    status = export_status(version)
+    key = status.key if status and status.recipe == watch.recipe_digest else None
+    return key if key is not None and exports.read_record(store, key) else None
 
 
 def _sources(registry: Registry, name: str) -> list[Version]:
@@ -165,7 +197,7 @@ def _watched(versions: Sequence[Version], start: SourceVersion, watch: Watch) ->
     return [
         version
         for version in window
-        if version.number in newest or (mark := export_mark(version)) is None or mark.state != "exported"
+        if version.number in newest or (status := export_status(version)) is None or status.state != "exported"
     ]
 
 

@@ -1,6 +1,6 @@
 """What became of a source version or a followed alias, noted in MLflow's tags so that planning needs only metadata.
 
-A mark grants nothing. Losing one costs a repeated attempt, which finds its own earlier result.
+A status is never trusted to allow anything. Losing one costs a repeated attempt, which finds its own earlier result.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -27,14 +27,14 @@ PROBLEM_TAG = "coldchain.problem"
 RUN_TAG = "coldchain.airflow_run"
 """On a source version: the run that last took up its export. Other runs leave it alone while that one lives."""
 FOLLOW_TAG = "coldchain.follow"
-"""With `.ALIAS` added: on a source model, the mark; on its version, the same in words."""
+"""With `.ALIAS` added: on a source model, the status; on its version, the same as a sentence."""
 
 FIRST_WAIT = timedelta(minutes=1)
 LONGEST_WAIT = timedelta(hours=6)
 _MAX_REASON_LENGTH = 4000
 
 
-class _Mark(Record):
+class _Status(Record):
     @classmethod
     def _in(cls, tags: Mapping[str, str], tag: str) -> Self | None:
         try:
@@ -43,7 +43,7 @@ class _Mark(Record):
             return None
 
 
-class ExportMark(_Mark):
+class ExportStatus(_Status):
     version: str
     """A digest of the version's identity, since copying a version in MLflow copies its tags."""
     recipe: str
@@ -53,26 +53,26 @@ class ExportMark(_Mark):
     not_before: AwareDatetime | None = None
 
 
-class FollowMark(_Mark):
+class FollowStatus(_Status):
     """The last source version that was considered for an alias without being promoted to it."""
 
     state: Literal["held", "refused", "awaiting", "rejected"]
     source: SourceVersion
     after: str
-    """The digest of the alias's last log entry at the time. A newer entry voids the mark."""
+    """The digest of the alias's last log entry at the time. A newer entry voids the status."""
     conditions: str
     """A digest of what the gates depended on."""
     round: int = 0
-    """Counts the times of asking, so that asking again is another request."""
+    """Rises on each retry and each move of the source alias, so that each makes a new approval request."""
 
 
-def export_mark(version: Version) -> ExportMark | None:
-    mark = ExportMark._in(version.tags, STATE_TAG)
-    return mark if mark and mark.version == _identity(version) else None
+def export_status(version: Version) -> ExportStatus | None:
+    status = ExportStatus._in(version.tags, STATE_TAG)
+    return status if status and status.version == _identity(version) else None
 
 
 class Attempt(Record):
-    """One try at exporting a source version, and the way to mark how it ended."""
+    """One try at exporting a source version, and the way to record how it ended."""
 
     name: str
     source: SourceVersion
@@ -93,28 +93,27 @@ class Attempt(Record):
         if PROBLEM_TAG in version.tags:
             tracking.set_tag(self.name, version.number, PROBLEM_TAG, None)
         if self.recipe:
-            _set(
-                tracking, version, ExportMark(version=_identity(version), recipe=self.recipe, state="exported", key=key)
-            )
+            status = ExportStatus(version=_identity(version), recipe=self.recipe, state="exported", key=key)
+            _set(tracking, version, status)
 
     def failed(self, tracking: "Tracking", error: Exception) -> None:
-        """A refusal would recur. Anything else is tried again, later each time."""
+        """Record a refusal as final, and any other failure with a wait that doubles on each try."""
         if (version := self._version(tracking)) is None:
             return
         tracking.set_tag(self.name, version.number, PROBLEM_TAG, str(error)[:_MAX_REASON_LENGTH])
         if self.recipe is None:
             return
-        mark = ExportMark(version=_identity(version), recipe=self.recipe, state="refused")
+        status = ExportStatus(version=_identity(version), recipe=self.recipe, state="refused")
         if not isinstance(error, Refused | CheckFailed):
-            earlier = export_mark(version)
+            earlier = export_status(version)
             tries = earlier.tries if earlier and earlier.recipe == self.recipe else 0
             not_before = datetime.now(UTC) + min(FIRST_WAIT * 2 ** min(tries, 20), LONGEST_WAIT)
-            mark = mark.model_copy(update={"state": "failing", "tries": tries + 1, "not_before": not_before})
-        _set(tracking, version, mark)
+            status = status.model_copy(update={"state": "failing", "tries": tries + 1, "not_before": not_before})
+        _set(tracking, version, status)
 
     @contextmanager
-    def marking_failure(self, tracking: Callable[[], "Tracking"]) -> Iterator[None]:
-        """Mark any failure but an outage, which says nothing about the model."""
+    def recording_failure(self, tracking: Callable[[], "Tracking"]) -> Iterator[None]:
+        """Record any failure but an outage, which says nothing about the model."""
         try:
             with reporting_shortages():
                 yield
@@ -131,23 +130,23 @@ class Attempt(Record):
         return None
 
 
-def follow_mark(source: Model, alias: str, after: str) -> FollowMark | None:
-    mark = FollowMark._in(source.tags, f"{FOLLOW_TAG}.{alias}")
-    return mark if mark and mark.after == after else None
+def follow_status(source: Model, alias: str, after: str) -> FollowStatus | None:
+    status = FollowStatus._in(source.tags, f"{FOLLOW_TAG}.{alias}")
+    return status if status and status.after == after else None
 
 
-def mark_follow(tracking: "Tracking", name: str, alias: str, mark: FollowMark, words: str) -> None:
-    describe_follow(tracking, name, mark.source.number, alias, words)
-    tracking.set_model_tag(name, f"{FOLLOW_TAG}.{alias}", mark.model_dump_json())
+def set_follow_status(tracking: "Tracking", name: str, alias: str, status: FollowStatus, detail: str) -> None:
+    describe_follow(tracking, name, status.source.number, alias, detail)
+    tracking.set_model_tag(name, f"{FOLLOW_TAG}.{alias}", status.model_dump_json())
 
 
-def describe_follow(tracking: "Tracking", name: str, number: int, alias: str, words: str) -> None:
-    tracking.set_tag(name, number, f"{FOLLOW_TAG}.{alias}", words[:_MAX_REASON_LENGTH])
+def describe_follow(tracking: "Tracking", name: str, number: int, alias: str, detail: str) -> None:
+    tracking.set_tag(name, number, f"{FOLLOW_TAG}.{alias}", detail[:_MAX_REASON_LENGTH])
 
 
 def _identity(version: Version) -> str:
     return json_digest([version.name, version.number, version.created_ms])[:16]
 
 
-def _set(tracking: "Tracking", version: Version, mark: ExportMark) -> None:
-    tracking.set_tag(version.name, version.number, STATE_TAG, mark.model_dump_json(exclude_defaults=True))
+def _set(tracking: "Tracking", version: Version, status: ExportStatus) -> None:
+    tracking.set_tag(version.name, version.number, STATE_TAG, status.model_dump_json(exclude_defaults=True))

@@ -54,7 +54,7 @@ class FolderStore(Store):
 
     def list(self, prefix: str) -> Iterator[StoredObject]:
         for folder, folders, names in os.walk(self.root / safe_relative(prefix), onerror=self._unlisted):
-            # A link is listed as the object that it stands in for, so that an audit meets it.
+            # A link is listed as the object that it replaces, so that an audit meets it.
             for name in names + [name for name in folders if Path(folder, name).is_symlink()]:
                 path = Path(folder, name)
                 with suppress(FileNotFoundError):  # another process may be deleting its staging files
@@ -63,7 +63,7 @@ class FolderStore(Store):
                     yield StoredObject(path.relative_to(self.root).as_posix(), status.st_size, modified)
 
     def _unlisted(self, error: OSError) -> None:
-        """A folder that cannot be read must not pass for an empty one."""
+        """Raise for a folder that cannot be read, which would otherwise look empty."""
         if not isinstance(error, FileNotFoundError | NotADirectoryError):
             raise Unavailable(f"Cannot list {error.filename} in the store: {error.strerror}.") from error
 

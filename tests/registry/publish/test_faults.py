@@ -65,7 +65,7 @@ def test_an_answer_lost_after_every_write(shop):
     assert {"create", "create_model_version", "set_registered_model_alias"} <= lost
 
 
-def test_a_resent_registration_leaves_no_twin(shop, monkeypatch):
+def test_a_resent_registration_leaves_no_duplicate(shop, monkeypatch):
     uri, create = shop.source("resent"), type(shop.client).create_model_version
     monkeypatch.setattr(type(shop.client), "create_model_version", lambda *a, **k: [create(*a, **k), create(*a, **k)])
     assert coldchain.export(uri).version == 1

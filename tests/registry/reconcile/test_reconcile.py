@@ -138,8 +138,8 @@ def test_a_recreated_model_is_another_source(shop):
 
 def test_mlflow_is_repaired_from_the_log(shop):
     shop.promoted(), shop.promoted()
-    standing = shop.client.get_model_version("m-frozen", "2")
-    shop.client.create_model_version("m-frozen", standing.source, standing.run_id, tags=standing.tags)
+    canonical = shop.client.get_model_version("m-frozen", "2")
+    shop.client.create_model_version("m-frozen", canonical.source, canonical.run_id, tags=canonical.tags)
     shop.client.set_registered_model_alias("m-frozen", "production", "1")
     shop.client.set_registered_model_alias("m-frozen", "canary", "1")
     assert len(coldchain.reconcile().repairs) == 3
