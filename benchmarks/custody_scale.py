@@ -43,7 +43,7 @@ def grow(services: Services, total: int) -> None:
         (source / "weights").write_text(str(number))
         tracking.create_version("m", str(source), "", {}, "")
         version = tracking.resolve(ModelUri("m", number))
-        attempt = Attempt.at(version, services.settings.watch("m").recipe_digest)
+        attempt = Attempt.at(version, services.settings.watch("m").build_text)
         with pipeline.scratch_work() as work:
             job = pipeline.pull(services, work, attempt.uri)
             assert job.key and job.invocation

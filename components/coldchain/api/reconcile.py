@@ -53,7 +53,7 @@ def reconcile(*, retry: bool = False, backfill: int | None = None, config: Confi
     reconciler.begin_watches()
     exports = []
     for version in reconciler.unexported():
-        attempt = Attempt.at(version, services.settings.watch(version.name).recipe_digest)
+        attempt = Attempt.at(version, services.settings.watch(version.name).build_text)
         try:
             with reconciler.isolating(str(attempt.uri)), attempt.recording_failure(lambda: services.tracking):
                 exports.append(pipeline.run(services, attempt))

@@ -26,7 +26,7 @@ class ModelSettings(Recipe):
     """A `[models.NAME]` table: the build recipe, and under `policy` where its exports go."""
 
     policy: Policy = Policy()
-    _recipe_digest: str = PrivateAttr("")
+    _build_text: str = PrivateAttr("")
 
     @model_validator(mode="before")
     @classmethod
@@ -36,11 +36,11 @@ class ModelSettings(Recipe):
     def model_post_init(self, context: Any) -> None:
         # Taken now, while paths are as they were typed and so the same on every machine.
         keys = self.model_dump(mode="json", exclude_defaults=True, exclude={"policy"})
-        self._recipe_digest = json_digest(keys)
+        self._build_text = json_digest(keys)
 
     @property
     def watch(self) -> Watch:
-        return Watch(self.policy, self._recipe_digest)
+        return Watch(self.policy, self._build_text)
 
 
 class Settings(BaseSettings):

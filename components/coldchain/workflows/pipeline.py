@@ -34,7 +34,7 @@ def attempt_at(services: Services, uri: ModelUri, override: Recipe | None) -> At
     """An attempt at the version that `uri` names now. An alias that moves later does not affect it."""
     own_recipe = override is None or not override.model_fields_set
     version = services.tracking.resolve(uri)
-    return Attempt.at(version, services.settings.watch(uri.name).recipe_digest if own_recipe else None)
+    return Attempt.at(version, services.settings.watch(uri.name).build_text if own_recipe else None)
 
 
 def run(services: Services, attempt: Attempt, override: Recipe | None = None) -> Export:

@@ -90,5 +90,5 @@ class Watch:
     """All that planning knows of a recipe."""
 
     policy: Policy
-    recipe_digest: str
+    build_text: str
     """A digest of the build recipe as it was typed. The files that it names are not read."""

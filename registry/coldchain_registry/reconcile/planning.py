@@ -150,7 +150,7 @@ def _plan_aliases(
 
 
 def _export_state(status: ExportStatus | None, watch: Watch, *, needed: bool, retry: bool) -> ExportState:
-    if status is None or status.recipe != watch.recipe_digest:
+    if status is None or status.recipe != watch.build_text:
         return ExportState.NEW
     if status.state == "exported":
         return ExportState.LOST if needed else ExportState.EXPORTED
@@ -163,7 +163,7 @@ def _follow_state(
 ) -> tuple[FollowState, FollowStatus]:
     """The state of `alias` when its source alias is at `current`, and the status that a step for it would carry."""
     gates, after, last = watch.policy.gates(alias), log.alias_head(alias), log.latest().get(alias)
-    conditions = json_digest([watch.recipe_digest, gates.model_dump(), log.alias_head(gates.requires_alias or "")])[:16]
+    conditions = json_digest([watch.build_text, gates.model_dump(), log.alias_head(gates.requires_alias or "")])[:16]
     fresh = FollowStatus(source=current, after=after, state="held", conditions=conditions)
     if (earlier := follow_status(source, alias, after)) is None:
         seen = last.source_aliases.get(gates.follow or "") if last else None
@@ -180,7 +180,7 @@ def _follow_state(
 def _export_key(store: Store, version: Version, watch: Watch) -> str | None:
     """The key of the version's export with this build recipe, if the store has it."""
     status = export_status(version)
-    key = status.key if status and status.recipe == watch.recipe_digest else None
+    key = status.key if status and status.recipe == watch.build_text else None
     return key if key is not None and exports.read_record(store, key) else None
 
 
