@@ -4,9 +4,9 @@ from coldchain.compiler.graph.model import Body
 from coldchain.compiler.graph.node import Tensor
 
 
-def producer(body: Body, tensor: Tensor) -> Tensor:
-    """`tensor`, seen through Identity nodes."""
-    while body.nodes[tensor.node].op == "Identity":
+def producer(body: Body, tensor: Tensor, through: tuple[str, ...] = ("Identity",)) -> Tensor:
+    """`tensor`, traced back through the ops that only hand it on."""
+    while body.nodes[tensor.node].op in through:
         tensor = body.nodes[tensor.node].inputs[0]
     return tensor
 

@@ -63,7 +63,7 @@ def _typed_frame(specs: Sequence[Any], feed: Arrays) -> Any:
 
 
 def _columns(names: Sequence[Any], feed: Arrays) -> list[Array]:
-    """A single input's rows are spread over all the columns, in their order."""
+    """An array for each column. A single input's rows are spread over all the columns, in their order."""
     first = next(iter(feed.values()))
     if len(feed) == 1 < len(names) and first.shape[1:] == (len(names),):
         return list(first.T)
@@ -75,7 +75,7 @@ def _cells(value: Array, *, flat: bool) -> Any:
 
 
 def _in_order(names: Sequence[Any], feed: Arrays) -> list[Array]:
-    """By name, or by position if the two have no name in common."""
+    """The arrays for `names`: by name, or by position if the two have no name in common."""
     if set(names) == feed.keys():
         return [feed[name] for name in names]
     if len(names) == len(feed) and feed.keys().isdisjoint(names):

@@ -85,13 +85,7 @@ def compare(work: Work, path: Path, specified: Mapping[str, str], machine: Machi
     assert unoptimized.recorded
     lower = {name for name, variant in variants.items() if variant.precision != "float32"}
     verdict = worst(check.verdict for name, check in results.items() if name not in lower or check.verdict == "fail")
-    return Checks(
-        verdict=verdict,
-        probes=unoptimized.recorded.probes,
-        dropped_probes=unoptimized.recorded.dropped,
-        untaken_branches=unoptimized.recorded.untaken,
-        variants=results,
-    )
+    return Checks(verdict=verdict, variants=results, **vars(unoptimized.recorded))
 
 
 def _in_bundle(bundle: Path, name: str, variant: Variant, contract: Contract, work: Work, machine: Machine) -> Judged:

@@ -61,9 +61,7 @@ def freeze(work: Work, machine: Machine) -> None:
     assert recorded
     Checks(
         verdict=worst(check.verdict for check in (built.check, built.before_graft) if check),
-        probes=recorded.probes,
-        dropped_probes=recorded.dropped,
-        untaken_branches=recorded.untaken,
+        **vars(recorded),
         variants={"graphdef": built.check},
         before_graft=built.before_graft,
     ).write(work.bundle)

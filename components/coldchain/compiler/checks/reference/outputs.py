@@ -41,9 +41,11 @@ class Example:
 
 @dataclass(frozen=True)
 class Recorded:
+    """The fields of `Checks` that describe the probes."""
+
     probes: Counter[str]
-    dropped: int
-    untaken: list[str]
+    dropped_probes: int
+    untaken_branches: list[str]
 
 
 def record_reference(frozen: Frozen, recipe: Recipe, example: Example, path: Path) -> Recorded:

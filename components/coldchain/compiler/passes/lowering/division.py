@@ -75,14 +75,14 @@ def round_each_step(graph: Graph) -> bool:
     def rule(node: Node, x: Any, y: Any) -> Any:
         result = same_op(node, x, y)
         if node.op not in ("RealDiv", "Div"):
-            return _sealed(result)
-        corrected = result + _sealed(_remainder(x, result, y) / y)
+            return _unfusable(result)
+        corrected = result + _unfusable(_remainder(x, result, y) / y)
         return tf.where(tf.math.is_nan(corrected), result, corrected)
 
     return _before_steps(graph, dict.fromkeys(_ARITHMETIC, rule))
 
 
-def _sealed(x: Any) -> Any:
+def _unfusable(x: Any) -> Any:
     """`x`, in a form that no converter joins with the arithmetic around it."""
     return tf.where(tf.math.is_nan(x), np.float32(np.nan), x)
 
@@ -91,12 +91,12 @@ def _remainder(x: Any, quotient: Any, y: Any) -> Any:
     """x - quotient * y without the product's rounding, by Dekker's method: halves of 12 bits multiply exactly."""
 
     def halves(value: Any) -> tuple[Any, Any]:
-        spread = _sealed(value * 4097)
-        high = _sealed(spread - _sealed(spread - value))
+        spread = _unfusable(value * 4097)
+        high = _unfusable(spread - _unfusable(spread - value))
         return high, value - high
 
-    (a, b), (c, d), product = halves(quotient), halves(y), _sealed(quotient * y)
-    return _sealed(x - product) - _sealed(((a * c - product) + a * d + b * c) + b * d)
+    (a, b), (c, d), product = halves(quotient), halves(y), _unfusable(quotient * y)
+    return _unfusable(x - product) - _unfusable(((a * c - product) + a * d + b * c) + b * d)
 
 
 def exact_fmod(x: Any, y: Any) -> Any:
@@ -123,7 +123,7 @@ def float_remainders(fmod: Callable[[Any, Any], Any]) -> Callable[[Graph], bool]
 
 
 def long_division(node: Node, x: Any, y: Any) -> Any:
-    """For a runtime that divides integers as float32, but adds and multiplies them exactly, wrapping around."""
+    """Integer division for a runtime that divides as float32, but adds and multiplies exactly, wrapping around."""
     dtype, x, y = x.dtype, tf.cast(x, tf.int32), tf.cast(y, tf.int32)
     quotient = tf.zeros([], tf.int32)
     for _ in range(2):

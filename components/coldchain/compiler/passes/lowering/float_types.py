@@ -11,8 +11,8 @@ from coldchain.compiler.graph.node import Tensor, op_def
 from coldchain_registry.errors import Refused
 
 
-def compute_in_float32(graph: Graph, dtypes: Collection[Any], kept_at_ends: Collection[Any] = ()) -> list[str]:
-    """Replace `dtypes` everywhere, but for inputs and outputs of a type in `kept_at_ends`. Returns notes."""
+def compute_in_float32(graph: Graph, dtypes: Collection[Any], kept_in_contract: Collection[Any] = ()) -> list[str]:
+    """Replace `dtypes` everywhere, but for inputs and outputs of a type in `kept_in_contract`. Returns notes."""
     found = {dtype for node in graph.nodes() for _, dtype in node.outputs() if dtype in dtypes}
     if not found:
         return []
@@ -29,9 +29,9 @@ def compute_in_float32(graph: Graph, dtypes: Collection[Any], kept_at_ends: Coll
             elif item.type == "list(type)":
                 node.set(**{item.name: [tf.float32 if dtype in found else dtype for dtype in node.attr(item.name)]})
     for name, dtype in original.items():
-        if dtype in found and dtype in kept_at_ends:
+        if dtype in found and dtype in kept_in_contract:
             _restore_type(graph, name, dtype)
-    changed = sorted(dtype.name for dtype in found if dtype in original.values() and dtype not in kept_at_ends)
+    changed = sorted(dtype.name for dtype in found if dtype in original.values() and dtype not in kept_in_contract)
     notes = [f"It computes in float32 what the source computes in {' and '.join(sorted(d.name for d in found))}."]
     return notes + [f"Inputs and outputs of type {name} are float32." for name in changed]
 

@@ -30,7 +30,7 @@ _MOST_STEPS = 3
 _TOLERANCE = 1e-5
 
 
-def plain_layer_norm(gamma: Array, beta: Array, epsilon: float, x: Any) -> Any:
+def arithmetic_layer_norm(gamma: Array, beta: Array, epsilon: float, x: Any) -> Any:
     centered = x - tf.reduce_mean(x, -1, keepdims=True)
     return centered * tf.math.rsqrt(tf.reduce_mean(tf.square(centered), -1, keepdims=True) + epsilon) * gamma + beta
 

@@ -28,7 +28,7 @@ def unpadded_suppression(graph: Graph) -> bool:
     return apply_rules(graph, dict.fromkeys(_OPS, partial(_suppress, False)))
 
 
-def plain_suppression(graph: Graph) -> bool:
+def exact_limit_suppression(graph: Graph) -> bool:
     """Lower suppression for a runtime that treats an overlap at the limit as TensorFlow does."""
     return apply_rules(graph, dict.fromkeys(_OPS, partial(_suppress, False, margin=0)))
 
@@ -39,7 +39,7 @@ def split_combined_suppression(graph: Graph) -> bool:
 
 
 def _suppress(padded: bool, node: Node, boxes: Any, scores: Any, count: Any, *limits: Any, margin: int = 1) -> Any:
-    """Most runtimes drop a box whose overlap equals the limit, so the limit is raised by a hair."""
+    """Suppression as V4 or V5, with the limit raised slightly: most runtimes drop a box whose overlap equals it."""
     if _DONE in node.name.rpartition("/")[2]:
         return None
     overlap = limits[0] if limits else tf.constant(node.attr("iou_threshold"))

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from coldchain.compiler.graph.evaluate import computed
+from coldchain.compiler.graph.matching import producer
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor
 from coldchain.compiler.graph.shapes import Shapes
@@ -22,7 +23,7 @@ class View:
         self.shapes = Shapes(graph, body)
 
     def inputs(self, node: Node) -> list[Tensor]:
-        return [self._origin(tensor) for tensor in node.inputs]
+        return [producer(self._body, tensor, _DROPPED) for tensor in node.inputs]
 
     def maker(self, tensor: Tensor) -> Node:
         return self._body.nodes[tensor.node]
@@ -55,8 +56,3 @@ class View:
     def may_be_mistaken(self, tensor: Tensor) -> bool:
         """Fused kernels often get a node's first output, whichever was read. In a branch, an argument is a second."""
         return tensor.port > 0 or (self._body is not self._graph.main and tensor.node in self._body.inputs)
-
-    def _origin(self, tensor: Tensor) -> Tensor:
-        while self.maker(tensor).op in _DROPPED:
-            tensor = self.maker(tensor).inputs[0]
-        return tensor

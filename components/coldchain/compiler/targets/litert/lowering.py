@@ -19,7 +19,7 @@ from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import keep_divisions
 from coldchain.compiler.passes.lowering.einsum import matmul_for_einsum
 from coldchain.compiler.passes.lowering.float_types import compute_in_float32
-from coldchain.compiler.passes.lowering.known_layers import plain_layer_norm, rewrite_layer_norms
+from coldchain.compiler.passes.lowering.known_layers import arithmetic_layer_norm, rewrite_layer_norms
 from coldchain.compiler.passes.lowering.narrow_integers import wrap_narrow_integers
 from coldchain.compiler.passes.lowering.prepare import lower, lower_once, prepare
 from coldchain.compiler.passes.lowering.rules import apply_rules, same_op
@@ -65,8 +65,8 @@ def write_litert(
     graph = prepare(graph)
     lower_once(graph, exact_tails("Erf", "Erfc", "Sigmoid", "Softplus"))
     domain = restrict(graph, _QUIRKS)
-    notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64], kept_at_ends=[tf.float16, tf.float64])
-    rewrite_layer_norms(graph, plain_layer_norm)
+    notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64], kept_in_contract=[tf.float16, tf.float64])
+    rewrite_layer_norms(graph, arithmetic_layer_norm)
     lower(graph, complex_pairs_unless_a_spectrum)
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression)
     lower(graph, string_tables(scan_keys), unroll_loops, static_lists, dense_lists, _DECOMPOSITIONS, known_channels)

@@ -24,7 +24,7 @@ from coldchain.compiler.passes.lowering.prepare import lower, lower_once, prepar
 from coldchain.compiler.passes.lowering.rules import apply_rules
 from coldchain.compiler.passes.lowering.static_lists import static_lists
 from coldchain.compiler.passes.lowering.string_tables import string_tables
-from coldchain.compiler.passes.lowering.suppression import plain_suppression, split_combined_suppression
+from coldchain.compiler.passes.lowering.suppression import exact_limit_suppression, split_combined_suppression
 from coldchain.compiler.passes.lowering.tails import exact_tails
 from coldchain.compiler.targets import Written
 from coldchain.compiler.targets.converting import run_converter
@@ -71,14 +71,14 @@ def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) 
     lower_once(graph, exact_tails("Sigmoid", "Erfc"))
     lower(graph, fuse_recurrent)
     domain = restrict(graph, replace(_QUIRKS, has_float64=tf.float64 not in lacking))
-    notes = compute_in_float32(graph, lacking, kept_at_ends=[tf.float16, tf.float64])
+    notes = compute_in_float32(graph, lacking, kept_in_contract=[tf.float16, tf.float64])
     rewrite_layer_norms(graph, layer_norm)
     rewrite_gelus(graph)
     lower(graph, string_tables(encode_labels), complex_pairs)
     lower(
         graph, channels_last, matmul_for_einsum, split_combined_suppression, static_lists, dense_lists, _DECOMPOSITIONS
     )
-    lower(graph, exact_sampling, plain_suppression, float_remainders(fmod), fuse_pooling)
+    lower(graph, exact_sampling, exact_limit_suppression, float_remainders(fmod), fuse_pooling)
     lower_once(graph, _REPAIRS, partial(apply_rules, rules={"ResizeBilinear": grey_resize, "TopKV2": integer_top_k}))
     lower(graph, _DECOMPOSITIONS)
     require_ops(graph, "ONNX", _WRONGLY_CONVERTED)

@@ -26,7 +26,7 @@ def _partition(node: Node, data: Any, parts: Any) -> Any:
 
 
 def _stitch(node: Node, *inputs: Any) -> Any:
-    """Only for places that are all different: known ones, or any in the parallel op, which promises no order."""
+    """A stitch as a gather, if its places are known and all different, or the op is parallel and promises no order."""
     places, parts = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
     if any(item.shape.rank != 1 for item in places) or any(part.shape.rank is None for part in parts):
         return None
@@ -58,7 +58,7 @@ def _segments(node: Node, data: Any, segments: Any) -> Any:
 
 
 def _unsorted_sum(node: Node, data: Any, segments: Any, count: Any) -> Any:
-    """TensorFlow's ScatterNd adds what falls on one place. Rows of a negative segment go to a place that is cut off."""
+    """The sums as a ScatterNd, which adds what falls on one place. Negative segments go to a place that is cut off."""
     if segments.shape.rank != 1 or data.shape.rank is None:
         return None
     places = tf.maximum(tf.cast(segments, tf.int32), -1)[:, None] + 1
@@ -119,7 +119,7 @@ def _bucketize(node: Node, x: Any) -> Any:
 
 
 def _bincount(node: Node, x: Any, size: Any, weights: Any) -> Any:
-    """Each row has `size` segments of its own. A value beyond them counts for none."""
+    """Counts as segment sums, with `size` segments for each row. A value beyond them counts for none."""
     if x.shape.rank not in (1, 2) or weights.shape.rank is None:
         return None
     ids, size = narrowed_ids(x if x.shape.rank == 2 else x[None]), tf.cast(tf.reshape(size, []), tf.int32)

@@ -32,7 +32,7 @@ def _integer_sum(node: Node, x: Any, axes: Any) -> Any:
 
 
 def _unsorted_segments(node: Node, data: Any, segments: Any, count: Any) -> Any:
-    """Rows of a negative segment go to one that is cut off. A segment with no rows is finite."""
+    """The same op, dropping the rows of negative segments and giving a finite value for a segment with no rows."""
     result = same_op(node, data, tf.where(segments < 0, tf.cast(count, segments.dtype), segments), count + 1)[:-1]
     if node.op.endswith("Prod") or not data.dtype.is_floating:
         return result
@@ -40,7 +40,7 @@ def _unsorted_segments(node: Node, data: Any, segments: Any, count: Any) -> Any:
 
 
 def _sorted_segments(node: Node, data: Any, segments: Any) -> Any:
-    """The extreme of a segment with no rows is zero."""
+    """The same op, with zero for a segment that has no rows."""
     sizes = tf.math.segment_sum(tf.ones_like(data, tf.float32), segments)
     return tf.where(sizes > 0, same_op(node, data, segments), tf.zeros([], data.dtype))
 
