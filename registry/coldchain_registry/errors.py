@@ -1,7 +1,7 @@
 """Every failure that is not a bug, each with the exit status that the command line gives it."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 
@@ -55,6 +55,12 @@ class Unavailable(ColdchainError):
 
 class OutOfResources(Unavailable):
     """The machine ran out of memory or disk, or a child process out of time."""
+
+
+def require_no_problems(title: str, problems: Sequence[str]) -> None:
+    """Raise `VerificationFailed` with one line for each problem, if there is any."""
+    if problems:
+        raise VerificationFailed("\n  ".join([title, *problems]))
 
 
 def is_outage(error: BaseException) -> bool:

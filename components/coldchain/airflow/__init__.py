@@ -7,22 +7,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from coldchain.airflow.approval import approval_dag
-    from coldchain.airflow.audit import audit_registry
-    from coldchain.airflow.connections import connected
-    from coldchain.airflow.export import export_model
-    from coldchain.airflow.reconcile import pending_exports, promote_followers
-    from coldchain.airflow.trigger import RegistryTrigger
+    from coldchain.airflow.approval import approval_dag as approval_dag
+    from coldchain.airflow.audit import audit_registry as audit_registry
+    from coldchain.airflow.connections import connected as connected
+    from coldchain.airflow.export import export_model as export_model
+    from coldchain.airflow.reconcile import pending_exports as pending_exports
+    from coldchain.airflow.reconcile import promote_followers as promote_followers
+    from coldchain.airflow.trigger import RegistryTrigger as RegistryTrigger
 
-__all__ = [
-    "RegistryTrigger",
-    "approval_dag",
-    "audit_registry",
-    "connected",
-    "export_model",
-    "pending_exports",
-    "promote_followers",
-]
 _MODULES = {
     "RegistryTrigger": "trigger",
     "approval_dag": "approval",
@@ -32,6 +24,7 @@ _MODULES = {
     "pending_exports": "reconcile",
     "promote_followers": "reconcile",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

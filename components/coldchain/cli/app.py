@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console, RenderableType
+from rich.console import Console
 from rich.text import Text
 
 from coldchain.cli.recipe_flags import RECIPE_FLAGS, recipe_from_flags
@@ -46,7 +46,7 @@ class Outcome:
     """A command's result: `data` for `--json`, and `shown` for people. A string is never read as markup."""
 
     data: Any
-    shown: RenderableType
+    shown: str | Text
     status: int = 0
 
 
@@ -94,10 +94,8 @@ def command(example: str) -> Callable[[Callable[..., Outcome]], Callable[..., No
 def _show(outcome: Outcome, as_json: bool) -> None:
     if as_json:
         _print_json(outcome.data)
-    elif isinstance(outcome.shown, str | Text):
-        Console(markup=False, emoji=False, highlight=False).print(outcome.shown, soft_wrap=True)
     else:
-        Console(markup=False, emoji=False, highlight=False).print(outcome.shown)
+        Console(markup=False, emoji=False, highlight=False).print(outcome.shown, soft_wrap=True)
 
 
 def _print_json(data: Any) -> None:

@@ -17,7 +17,7 @@ from coldchain.workflows.stages import STAGES
 from coldchain_registry.audit.leftovers import SOURCE_IN_USE
 from coldchain_registry.bundle import Record
 from coldchain_registry.bundle.digests import FileDigests, folder_digests
-from coldchain_registry.errors import CheckFailed, ColdchainError, Refused, VerificationFailed
+from coldchain_registry.errors import CheckFailed, ColdchainError, Refused
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.publish.exports import read_record
 from coldchain_registry.publish.kept_sources import fetch_source
@@ -103,11 +103,7 @@ def _upload(store: Store, work: Work, ticket: Ticket, staged: FileDigests) -> Ti
 
 
 def _download(store: Store, work: Work, ticket: Ticket) -> FileDigests:
-    key = f"{ticket.prefix}/{ticket.listing}"
-    listing = b"".join(store.chunks(key))
-    if hashlib.sha256(listing).hexdigest() != ticket.listing:
-        raise VerificationFailed(f"{store.url(key)} was changed after it was stored.")
-    files: FileDigests = json.loads(listing)
+    files: FileDigests = json.loads(store.read_verified(f"{ticket.prefix}/{ticket.listing}", ticket.listing))
     for name, digest in files.items():
         store.download_file(f"{ticket.prefix}/{digest}", work.folder, name, digest)
     return files

@@ -22,7 +22,7 @@ from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import StoredBundle, fetch_bundle
 from coldchain_registry.store import in_parallel
 
-__all__ = ["Audit", "Finding", "Note", "Remark", "Replay", "run_audit"]
+__all__ = ["Audit", "Finding", "Note", "Remark", "run_audit"]
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from coldchain_registry.errors import VerificationFailed
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
 from coldchain_registry.promotion.log import examine_log, logged_names
 from coldchain_registry.publish import exports
-from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import read_manifest
 from coldchain_registry.store import Store, StoredObject, in_parallel
@@ -82,7 +81,11 @@ def _published(registry: Registry) -> tuple[set[str], set[str] | None]:
     for name in logged_names(store):
         bundles |= {entry.holder.bundle for entry in examine_log(store, registry.trusted, name)[0].entries}
     try:
-        records = [_valid(record) for record in exports.all_records(store)]
+        records = []
+        for record in exports.all_records(store):
+            if isinstance(record, VerificationFailed):
+                raise record
+            records.append(record)
         sources = set(in_parallel(lambda record: read_manifest(store, record).source.digest, records))
     except VerificationFailed as error:
         raise VerificationFailed(
@@ -90,12 +93,6 @@ def _published(registry: Registry) -> tuple[set[str], set[str] | None]:
         ) from error
     committed = {record.digest for record in records}
     return bundles | committed, sources if bundles <= committed else None
-
-
-def _valid(record: ExportRecord | VerificationFailed) -> ExportRecord:
-    if isinstance(record, VerificationFailed):
-        raise record
-    return record
 
 
 def _grouped(store: Store, prefix: str) -> dict[str, list[StoredObject]]:

@@ -75,17 +75,15 @@ class _Tracer:
         try:
             version = self.registry.tracking.resolve(uri)
         except UsageError:  # the exports of a deleted version are still there
-            if uri.version and (traces := self._from_sources(records, lambda source: source.version == uri.version)):
+            if uri.version and (traces := self._of_sources(records, lambda source: source.version == uri.version)):
                 return traces
             raise
         identity = (version.number, version.created_ms)
-        return self._from_sources(records, lambda source: (source.version, source.created_ms) == identity)
+        return self._of_sources(records, lambda source: (source.version, source.created_ms) == identity)
 
     def of_run(self, run_id: str) -> list[Trace]:
         records = exports.valid_records(self.registry.store)
-        traces = self._from_sources(
-            records, lambda source: source.training is not None and source.training.run_id == run_id
-        )
+        traces = self._of_sources(records, lambda item: item.training is not None and item.training.run_id == run_id)
         if not traces and not self.registry.tracking.has_run(run_id):
             raise UsageError(f"Neither MLflow nor any export knows the run {run_id!r}.")
         return traces
@@ -115,22 +113,18 @@ class _Tracer:
             found = _trace(bundle.manifest, bundle.checks.verdict, None, None, None)
             return found.model_copy(update={"gaps": ["it is not signed, so nothing vouches for this", *found.gaps]})
         built = read_invocation((folder / PROVENANCE_FILE).read_bytes())
-        return self._with_registry_facts(
-            _trace(bundle.manifest, bundle.checks.verdict, bundle.digest, bundle.signed_by, built)
-        )
+        return self._completed(_trace(bundle.manifest, bundle.checks.verdict, bundle.digest, bundle.signed_by, built))
 
     def of_record(self, record: ExportRecord) -> Trace:
         bundle = read_signed(self.registry, record)
         built = read_invocation(read_file(self.registry.store, record, PROVENANCE_FILE))
-        return self._with_registry_facts(
-            _trace(bundle.manifest, bundle.checks.verdict, record.digest, bundle.signed_by, built)
-        )
+        return self._completed(_trace(bundle.manifest, bundle.checks.verdict, record.digest, bundle.signed_by, built))
 
-    def _from_sources(self, records: Sequence[ExportRecord], wanted: Callable[[SourceInfo], bool]) -> list[Trace]:
+    def _of_sources(self, records: Sequence[ExportRecord], wanted: Callable[[SourceInfo], bool]) -> list[Trace]:
         sources = in_parallel(lambda record: read_manifest(self.registry.store, record).source, records)
         return [self.of_record(record) for record, source in zip(records, sources, strict=True) if wanted(source)]
 
-    def _with_registry_facts(self, found: Trace) -> Trace:
+    def _completed(self, found: Trace) -> Trace:
         """Add what the registry knows of a signed bundle: its version, and its promotions."""
         name, registry = found.name or "", self.registry
         if name not in self.models:

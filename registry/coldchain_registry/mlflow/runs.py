@@ -1,9 +1,10 @@
 """The connection to MLflow, with its failures turned into ours, and what we read and write of its runs."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 import mlflow
 import requests
@@ -22,6 +23,7 @@ _NOT_GENERATIVE = {"mlflow.experimentKind": "custom_model_development"}
 """Without this, MLflow's UI opens an experiment on traces and judges, and not on its runs."""
 _DATABASES = ("postgresql", "mysql", "mssql", "sqlite")
 _CALLER_FAULTS = ("INVALID_PARAMETER_VALUE", "PERMISSION_DENIED", "UNAUTHENTICATED", "RESOURCE_DOES_NOT_EXIST")
+_Found = TypeVar("_Found")
 _TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 _DEFAULTS = {  # with its own, MLflow takes four minutes to notice that the server is down
     _TIMEOUT: "9",
@@ -83,15 +85,18 @@ class Runs:
             raise_if_shortage(error)
             raise Unavailable(f"MLflow at {self.shown_uri} is unavailable: {error}") from error
 
-    def has_run(self, run_id: str) -> bool:
+    def if_present(self, call: Callable[..., _Found], *arguments: Any) -> _Found | None:
+        """The result of one of the client's calls, or None if what it names does not exist."""
         with self.translated():
             try:
-                self.client.get_run(run_id)
+                return call(*arguments)
             except MlflowException as error:
                 if is_missing(error):
-                    return False
+                    return None
                 raise
-        return True
+
+    def has_run(self, run_id: str) -> bool:
+        return self.if_present(self.client.get_run, run_id) is not None
 
     def experiment(self, name: str) -> str:
         """The id of an experiment, which is created if need be."""

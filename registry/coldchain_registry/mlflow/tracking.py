@@ -37,13 +37,8 @@ class Tracking(Runs):
         return [model.name for model in self.pages(partial(private.search_models, self.client))]
 
     def model(self, name: str) -> Model:
-        with self.translated():
-            try:
-                model = self.client.get_registered_model(name)
-            except MlflowException as error:
-                if not is_missing(error):
-                    raise
-                return Model({}, {}, exists=False)
+        if (model := self.if_present(self.client.get_registered_model, name)) is None:
+            return Model({}, {}, exists=False)
         return Model({alias: int(number) for alias, number in model.aliases.items()}, model.tags)
 
     def aliases(self, name: str) -> Mapping[str, int]:
@@ -61,13 +56,9 @@ class Tracking(Runs):
             if not (versions := self.versions(uri.name)):
                 raise UsageError(f"Model {uri.name!r} has no version yet.")
             return versions[-1]
-        with self.translated():
-            try:
-                return _version(self.client.get_model_version(uri.name, str(number)))
-            except MlflowException as error:
-                if not is_missing(error):
-                    raise
-                raise UsageError(f"Model {uri.name!r} has no version {number}.") from error
+        if (version := self.if_present(self.client.get_model_version, uri.name, str(number))) is None:
+            raise UsageError(f"Model {uri.name!r} has no version {number}.")
+        return _version(version)
 
     def tagged(self, tag: str, digest: str) -> list[Version]:
         """Versions of any model whose `tag` is the hexadecimal `digest`, lowest number first."""

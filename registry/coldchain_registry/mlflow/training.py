@@ -1,23 +1,19 @@
 """Reading from MLflow the run that trained a model, with that model's own metrics."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from mlflow.entities import LoggedModel, LoggedModelStatus, Metric, Run
-from mlflow.exceptions import MlflowException
 
 from coldchain_registry.bundle import Dataset, TrainingRun
 from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.mlflow.model_metrics import RunModels, is_finite, own_metrics
 from coldchain_registry.mlflow.private import artifact_repository
-from coldchain_registry.mlflow.runs import is_missing
 from coldchain_registry.mlflow.tracking import Tracking
 
 _MODEL_ID = re.compile(r"(?:^models:/|/models/)(m-[0-9a-f]+)(?:/artifacts)?/?$")
-_Found = TypeVar("_Found")
 
 
 def training_of(tracking: Tracking, version: Version, mlmodel: bytes | None) -> TrainingRun | None:
@@ -41,8 +37,9 @@ def read_training(tracking: Tracking, run_id: str | None, model_id: str | None) 
     """The run that logged a model, if MLflow still has it. With no `model_id`, the model is a folder of the run."""
     client = tracking.client
     with tracking.translated():
-        own = _if_present(client.get_logged_model, model_id)
-        if (run := _if_present(client.get_run, (own and own.source_run_id) or run_id)) is None:
+        own = tracking.if_present(client.get_logged_model, model_id) if model_id else None
+        run_id = (own.source_run_id if own else None) or run_id
+        if not run_id or (run := tracking.if_present(client.get_run, run_id)) is None:
             return None
         models = _models(tracking, run, model_id, own)
         latest = map(Metric.from_proto, run.data.to_proto().metrics)
@@ -78,7 +75,7 @@ def _models(tracking: Tracking, run: Run, model_id: str | None, own: LoggedModel
         made |= {item.model_id for item in tracking.pages(client.search_logged_models, [own.experiment_id], query)}
     used = {item.model_id for item in (run.inputs.model_inputs if run.inputs else [])} - made
     logged, evaluated = (
-        [_if_present(client.get_logged_model, other) for other in group - {model_id}] for group in (made, used)
+        [tracking.if_present(client.get_logged_model, other) for other in ids - {model_id}] for ids in (made, used)
     )
     folders = _model_folders(artifact_repository(run.info.artifact_uri, tracking.uri), None)
     return RunModels(
@@ -101,16 +98,7 @@ def _is_number(tracking: Tracking, metric: Metric) -> bool:
     """Whether a metric is finite. A logged model keeps NaN as zero, so a zero is looked up in its run's history."""
     if metric.value != 0 or not metric.run_id:
         return is_finite(metric.value)
-    history = _if_present(lambda run_id: tracking.client.get_metric_history(run_id, metric.key), metric.run_id) or []
+    history = tracking.if_present(tracking.client.get_metric_history, metric.run_id, metric.key) or []
     return all(
         is_finite(item.value) for item in history if (item.step, item.timestamp) == (metric.step, metric.timestamp)
     )
-
-
-def _if_present(get: Callable[[str], _Found], key: str | None) -> _Found | None:
-    try:
-        return get(key) if key else None
-    except MlflowException as error:
-        if is_missing(error):
-            return None
-        raise

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from coldchain_registry.errors import VerificationFailed
+from coldchain_registry.errors import VerificationFailed, require_no_problems
 from coldchain_registry.promotion.log_entry import Entry, Holder, seal, unseal
 from coldchain_registry.signing.keys import SigningKey, TrustedKeys
 from coldchain_registry.store import Store, name_segment
@@ -67,9 +67,6 @@ class Log:
                 holders.pop()
         return holders
 
-    def entry_of(self, operation: str | None) -> Entry | None:
-        return next((entry for entry in self.entries if operation and entry.operation == operation), None)
-
     def append(self, entry: Entry, signer: SigningKey) -> bool:
         """Try for the next slot. Win or lose, the log then holds that slot's entry."""
         ours = seal(entry, signer)
@@ -85,10 +82,7 @@ class Log:
             self.require_valid()
 
     def require_valid(self) -> None:
-        if self.problems:
-            raise VerificationFailed(
-                "\n  ".join([f"The promotion log of {self.name} cannot be trusted:", *self.problems])
-            )
+        require_no_problems(f"The promotion log of {self.name} cannot be trusted:", self.problems)
 
     def _key(self, sequence: int) -> str:
         return f"{log_prefix(self.name)}/{sequence:08}.json"

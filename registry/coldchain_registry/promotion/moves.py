@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from coldchain_registry.bundle import Record
-from coldchain_registry.errors import CheckFailed, UsageError, VerificationFailed
+from coldchain_registry.errors import CheckFailed, UsageError, require_no_problems
 from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
 from coldchain_registry.promotion.log import Log
@@ -77,7 +77,8 @@ class Promotion(Record):
 
 def earlier_try(log: Log, move: Move, holder: Holder | None = None) -> Entry | None:
     """The entry that an earlier try of this operation made: a promotion of `holder`, or else a rollback."""
-    if (entry := log.entry_of(move.operation)) is None:
+    entry = next((item for item in log.entries if move.operation and item.operation == move.operation), None)
+    if entry is None:
         return None
     made = entry.holder.bundle if entry.action == "promote" else None
     if (entry.alias, made) != (move.alias, holder.bundle if holder else None):
@@ -89,8 +90,8 @@ def verify_candidate(
     registry: Registry, record: ExportRecord, version: Version
 ) -> tuple[StoredBundle, list[GateResult]]:
     bundle = verify_stored(registry, record)
-    if problems := copy_differences(registry, version, record):
-        raise VerificationFailed("\n  ".join([f"MLflow's copy of {version.uri} is not what was signed:", *problems]))
+    problems = copy_differences(registry, version, record)
+    require_no_problems(f"MLflow's copy of {version.uri} is not what was signed:", problems)
     return bundle, [
         GateResult(gate="signature", verdict="pass", detail=f"signed by the trusted key {bundle.signed_by[:16]}"),
         GateResult(gate="digests", verdict="pass", detail=f"all {len(record.files)} files are as signed"),

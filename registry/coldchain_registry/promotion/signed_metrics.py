@@ -1,6 +1,5 @@
 """The metrics that an export is judged by."""
 
-import hashlib
 from contextlib import suppress
 
 from coldchain_registry.bundle import SourceInfo, TrainingRun
@@ -47,7 +46,5 @@ def _reread_training(registry: Registry, source: SourceInfo) -> TrainingRun | No
 
 def _kept_mlmodel(store: Store, digest: str) -> bytes | None:
     with suppress(VerificationFailed):  # the audit reports a damaged copy
-        content = store.read(f"sources/{digest}/MLmodel")
-        if content and hashlib.sha256(content).hexdigest() == source_files(store, digest).get("MLmodel"):
-            return content
+        return store.read_verified(f"sources/{digest}/MLmodel", source_files(store, digest).get("MLmodel"))
     return None

@@ -1,6 +1,5 @@
 """Verifying a bundle where it lies in the store: every byte is hashed once, and none is written to disk."""
 
-import hashlib
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,12 +9,12 @@ from pydantic import ValidationError
 
 from coldchain_registry.bundle import SIGNATURE_FILE, Bundle, Checks, Contract, Manifest
 from coldchain_registry.bundle.digests import FileDigests, differences, folder_digests
-from coldchain_registry.errors import Refused, VerificationFailed
+from coldchain_registry.errors import Refused, VerificationFailed, require_no_problems
 from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.signing.signatures import signed_files, verify_bundle
-from coldchain_registry.store import MissingObject, Store
+from coldchain_registry.store import Store
 
 
 @dataclass(frozen=True)
@@ -31,12 +30,7 @@ class StoredBundle:
 
 def read_file(store: Store, record: ExportRecord, name: str) -> bytes:
     """One document of a bundle, if it is as the record lists it."""
-    content = store.read(key := f"{record.prefix}/{name}")
-    if content is None:
-        raise MissingObject(f"{store.url(key)} is missing from the store.")
-    if hashlib.sha256(content).hexdigest() != record.files.get(name):
-        raise VerificationFailed(f"{store.url(key)} was changed after it was stored.")
-    return content
+    return store.read_verified(f"{record.prefix}/{name}", record.files.get(name))
 
 
 def read_manifest(store: Store, record: ExportRecord) -> Manifest:
@@ -51,10 +45,14 @@ def read_signed(registry: Registry, record: ExportRecord) -> StoredBundle:
     """Verify that the record lists what was signed as this export, and read its documents but no model file."""
     store, where = registry.store, registry.store.url(record.prefix)
     signer, signed = signed_files(read_file(store, record, SIGNATURE_FILE), registry.trusted, where)
-    if problems := differences(signed | {SIGNATURE_FILE: record.files[SIGNATURE_FILE]}, record.files):
-        raise VerificationFailed("\n  ".join([f"{where} is not what was signed:", *problems]))
+    problems = differences(signed | {SIGNATURE_FILE: record.files[SIGNATURE_FILE]}, record.files)
+    require_no_problems(f"{where} is not what was signed:", problems)
     manifest = read_manifest(store, record)
-    _require_identity(store, record, manifest)
+    if (manifest.name, manifest.key) != (record.name, record.key):
+        raise VerificationFailed(
+            f"{where} is validly signed, but as export {manifest.key} of {manifest.name}. "
+            f"It is stored in the place of export {record.key} of {record.name}."
+        )
     contract = Contract.model_validate_json(read_file(store, record, Contract.file_name))
     checks = Checks.model_validate_json(read_file(store, record, Checks.file_name))
     return StoredBundle(record, manifest, contract, checks, signer)
@@ -105,13 +103,4 @@ def copy_differences(registry: Registry, version: Version, record: ExportRecord)
 
 
 def _require_files(store: Store, record: ExportRecord, found: FileDigests) -> None:
-    if problems := differences(record.files, found):
-        raise VerificationFailed("\n  ".join([f"{store.url(record.prefix)} is not what was published:", *problems]))
-
-
-def _require_identity(store: Store, record: ExportRecord, manifest: Manifest) -> None:
-    if (manifest.name, manifest.key) != (record.name, record.key):
-        raise VerificationFailed(
-            f"{store.url(record.prefix)} is validly signed, but as export {manifest.key} of {manifest.name}. "
-            f"It is stored in the place of export {record.key} of {record.name}."
-        )
+    require_no_problems(f"{store.url(record.prefix)} is not what was published:", differences(record.files, found))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from coldchain_registry.bundle import SIGNATURE_FILE, Bundle, Checks, Manifest
 from coldchain_registry.bundle.digests import FileDigests, differences, folder_digests, json_digest
-from coldchain_registry.errors import UsageError, VerificationFailed
+from coldchain_registry.errors import UsageError, VerificationFailed, require_no_problems
 from coldchain_registry.signing.keys import SigningKey, TrustedKeys, is_signed
 
 # MLflow adds this two-line note to whatever it downloads by a models:/ URI. Nothing reads it to run the model.
@@ -41,8 +41,8 @@ def verify_bundle(folder: Path, trusted: TrustedKeys, *, allow_unsigned: bool = 
     signer = None
     if SIGNATURE_FILE in found:
         signer, signed = signed_files((folder / SIGNATURE_FILE).read_bytes(), trusted, folder)
-        if problems := differences(signed | {SIGNATURE_FILE: found[SIGNATURE_FILE]}, found):
-            raise VerificationFailed("\n  ".join([f"{folder} is not what was signed:", *problems]))
+        problems = differences(signed | {SIGNATURE_FILE: found[SIGNATURE_FILE]}, found)
+        require_no_problems(f"{folder} is not what was signed:", problems)
     bundle = Bundle.read(folder, json_digest(found), signer)
     if signer is None and not allow_unsigned:
         raise VerificationFailed(f"{folder} is not signed. Pass --allow-unsigned to check only its digests.")
@@ -57,8 +57,7 @@ def require_checked(folder: Path, files: FileDigests) -> None:
     problems = differences(checks.files, model_files)
     problems += [f"{name} was never checked" for name in variants if name not in checks.variants]
     problems += [f"{name} failed its check" for name, check in checks.variants.items() if check.verdict == "fail"]
-    if problems:
-        raise VerificationFailed("\n  ".join([f"{folder} is not what passed the check:", *problems]))
+    require_no_problems(f"{folder} is not what passed the check:", problems)
 
 
 def claimed_signer(signature: bytes) -> str:

@@ -108,6 +108,14 @@ class Store(ABC):
             return None
         return bytes(content)
 
+    def read_verified(self, key: str, digest: str | None) -> bytes:
+        """A document that must exist and have the SHA-256 `digest`."""
+        if (content := self.read(key)) is None:
+            raise MissingObject(f"{self.url(key)} is missing from the store.")
+        if hashlib.sha256(content).hexdigest() != digest:
+            raise VerificationFailed(f"{self.url(key)} was changed after it was stored.")
+        return content
+
     def require_reachable(self) -> None:
         self.read("exports/none")
 
