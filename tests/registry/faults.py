@@ -1,7 +1,7 @@
 """Running Coldchain in processes that race, or that are killed at a chosen write."""
 
 import itertools
-import multiprocessing
+import multiprocessing.forkserver
 import os
 import signal
 from contextlib import ExitStack, contextmanager
@@ -17,13 +17,7 @@ from coldchain_registry.store.s3 import S3Store
 from tests.registry.shop import build
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(  # or else each child would spend seconds on imports
-    [
-        "pytest", "unittest.mock", "coldchain.workflows.pipeline", "coldchain_registry.mlflow.tracking",
-        "coldchain_registry.store.s3", "model_signing.signing",
-        *(f"mlflow.store.{kind}.sqlalchemy_store" for kind in ("model_registry", "tracking")),
-    ]
-)  # fmt: skip
+_processes.set_forkserver_preload(["tests.registry.preloading"])
 
 _WRITES = [(store, name) for store in (FolderStore, S3Store) for name in ("create", "delete")]
 _WRITES += [
@@ -71,6 +65,8 @@ def race(calls):
 def _start(*arguments):
     scratch = Path("scratch").resolve()  # for what a killed process cannot clean up
     scratch.mkdir(exist_ok=True)
+    with mock.patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parents[2])):  # the server ignores our sys.path
+        multiprocessing.forkserver.ensure_running()
     process = _processes.Process(target=_child, args=({**os.environ, "TMPDIR": str(scratch)}, *arguments))
     process.start()
     return process
