@@ -10,6 +10,7 @@ import threading
 import uuid
 from contextlib import chdir, closing
 from contextvars import ContextVar
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +31,25 @@ os.environ.update(
 )
 # TensorFlow and MLflow are a million objects, which by default are searched for cycles again and again.
 gc.set_threshold(50_000)
+
+LONGEST_FILES = (
+    "integration/test_airflow.py",
+    "integration/test_storage.py",
+    "compiler/targets/test_lowering.py",
+    "compiler/targets/conformance/test_conformance.py",
+    "airflow/test_airflow.py",
+    "registry/publish/test_faults.py",
+    "compiler/graft/test_suppressing.py",
+    "cli/test_manual.py",
+    "workflows/test_export.py",
+    "compiler/targets/test_variants.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """Long files go first, so that neither of xdist's workers is left with one at the end."""
+    rank = {Path(__file__).parent / name: place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: rank.get(item.path, len(rank)))
 
 
 def pytest_collection_finish():
