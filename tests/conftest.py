@@ -119,7 +119,13 @@ def services(tmp_path, home, empty_database):
 
     Its real path is the same in every test, because MLflow connects and compiles its queries anew for each path.
     """
+    import sqlalchemy
+
     from coldchain.workflows.services import Services
+
+    def without_syncing(connection, _):
+        if isinstance(connection, sqlite3.Connection):
+            connection.execute("PRAGMA synchronous = OFF")  # only a power cut could tell
 
     database = home / "mlflow.db"
     for left in set(home.iterdir()) - {database}:
@@ -127,7 +133,9 @@ def services(tmp_path, home, empty_database):
     with closing(sqlite3.connect(empty_database)) as empty, closing(sqlite3.connect(database)) as used:
         empty.backup(used)  # unlike a copy of the file, this is noticed by the connections that are open
     (tmp_path / ".coldchain").symlink_to(home)
-    return Services()
+    sqlalchemy.event.listen(sqlalchemy.Engine, "connect", without_syncing)
+    yield Services()
+    sqlalchemy.event.remove(sqlalchemy.Engine, "connect", without_syncing)
 
 
 @pytest.fixture(scope="session")
