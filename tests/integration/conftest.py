@@ -31,7 +31,7 @@ def outside(stack, monkeypatch):
 
 @pytest.fixture
 def shop(outside, monkeypatch):
-    """The fixture of tests/custody on the real servers, with a key and a part of the bucket to itself."""
+    """The fixture of tests/registry on the real servers, with a key and a part of the bucket to itself."""
     monkeypatch.setenv("COLDCHAIN_STORE", "s3://coldchain/custody")
     monkeypatch.delenv("COLDCHAIN_TRUSTED_KEYS")  # Airflow's, for another store
     monkeypatch.setenv("COLDCHAIN_SIGNING_KEY_PEM", KEY.private_pem.decode())

@@ -1,4 +1,4 @@
-"""The kills, races and tamperings of tests/custody, on PostgreSQL, an MLflow server and SeaweedFS."""
+"""The kills, races and tamperings of tests/registry, on PostgreSQL, an MLflow server and SeaweedFS."""
 
 import random
 from concurrent.futures import ThreadPoolExecutor
