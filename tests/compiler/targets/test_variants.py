@@ -102,7 +102,7 @@ def test_a_replay_holds_a_lower_precision_to_what_it_gave_when_it_was_checked(bu
     probes = list(read_probes(kept, bundle.contract.model_copy(update={"inputs": {}})))
     write_probes(kept, (replace(probe, outputs={"scores": -probe.outputs["scores"]}) for probe in probes))
     with shared_worker() as child:
-        count, remarks = replay_bundle(Settings(), child, Path("frozen"), "the export")
+        count, remarks = replay_bundle(Settings(), child, Path("frozen").absolute(), "the export")
     assert count == 13
     assert [item.detail.partition(":")[0] for item in remarks] == [
         "onnx-int8 does not give the outputs that were stored"
