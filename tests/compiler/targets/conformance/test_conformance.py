@@ -9,7 +9,7 @@ import pytest
 from coldchain import Refused
 from coldchain.compiler.passes.lowering.decompositions import DECOMPOSITIONS
 from coldchain.compiler.targets.domain.tested_ops import STRUCTURAL_OPS, TESTED_OPS
-from coldchain.compiler.targets.tfjs.lowering import OPS
+from coldchain.compiler.targets.tfjs.writer import OPS
 from tests.compiler.targets.conformance.running import RAISED, RIGHT, WRONG, graph_of, outcomes, runtime_child
 from tests.compiler.targets.conformance.table import REFUSED, ROWS
 from tests.compiler.targets.converting import TARGETS

@@ -18,13 +18,13 @@ if TYPE_CHECKING:
 
 
 def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> Written:
-    from coldchain.compiler.targets.litert.lowering import write_litert
+    from coldchain.compiler.targets.litert.writer import write_litert
 
     return write_litert(graph, file, machine, tf_ops=recipe.litert_tf_ops)
 
 
 def quantize(graph: "Graph", full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
-    from coldchain.compiler.targets.litert.lowering import write_litert
+    from coldchain.compiler.targets.litert.writer import write_litert
 
     write_litert(graph, file, machine, precision=precision, calibration=calibration)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> Written:
-    from coldchain.compiler.targets.onnx.lowering import write_onnx
+    from coldchain.compiler.targets.onnx.writer import write_onnx
 
     return write_onnx(graph, file, machine)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> Written:
-    from coldchain.compiler.targets.openvino.lowering import write_openvino
+    from coldchain.compiler.targets.openvino.writer import write_openvino
 
     return write_openvino(graph, file, machine)
 

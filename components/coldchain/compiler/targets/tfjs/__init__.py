@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 
 def write(graph: "Graph", file: Path, recipe: Recipe, machine: Machine) -> Written:
-    from coldchain.compiler.targets.tfjs.lowering import write_tfjs
+    from coldchain.compiler.targets.tfjs.writer import write_tfjs
 
     tfjs_packages(machine)  # first, since a file that cannot be checked is of no use
     return write_tfjs(graph, file)
 
 
 def quantize(graph: "Graph", full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
-    from coldchain.compiler.targets.tfjs.lowering import write_tfjs
+    from coldchain.compiler.targets.tfjs.writer import write_tfjs
 
     write_tfjs(graph, file, halve_weights=True)
