@@ -53,7 +53,7 @@ TARGETS = {
     ),
     "onnx": Target(
         file="model.onnx",
-        writer="coldchain.compiler.targets.onnx",
+        writer="coldchain.compiler.targets.onnx.writer",
         runtime="coldchain.runtimes.onnx:open_onnx",
         runtime_packages=("onnxruntime",),
         writer_packages=("tf2onnx", "onnx"),
@@ -61,7 +61,7 @@ TARGETS = {
     ),
     "litert": Target(
         file="model.tflite",
-        writer="coldchain.compiler.targets.litert",
+        writer="coldchain.compiler.targets.litert.writer",
         runtime="coldchain.runtimes.litert:open_litert",
         runtime_packages=("ai-edge-litert",),
         precisions=("float16", "int8-dynamic", "int8"),
@@ -69,7 +69,7 @@ TARGETS = {
     ),
     "openvino": Target(
         file="model.xml",
-        writer="coldchain.compiler.targets.openvino",
+        writer="coldchain.compiler.targets.openvino.writer",
         runtime="coldchain.runtimes.openvino:open_openvino",
         runtime_packages=("openvino",),
         precisions=("float16",),
@@ -78,7 +78,7 @@ TARGETS = {
     ),
     "tfjs": Target(
         file="model.json",
-        writer="coldchain.compiler.targets.tfjs",
+        writer="coldchain.compiler.targets.tfjs.writer",
         runtime="coldchain.runtimes.tfjs:open_tfjs",
         precisions=("float16",),
         runs_in_python=False,

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 import coldchain
-from coldchain.compiler.targets import onnx as onnx_target
+from coldchain.compiler.targets.onnx import writer as onnx_target
 from coldchain.compiler.targets.tfjs import model_json
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine

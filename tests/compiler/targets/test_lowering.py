@@ -9,8 +9,7 @@ import pytest
 import tensorflow as tf
 
 from coldchain import Refused, UsageError
-from coldchain.compiler.targets import litert
-from coldchain.compiler.targets import onnx as onnx_target
+from coldchain.compiler.checks.compare.foreign_contracts import contract_of
 from tests.compiler.targets.converting import TARGETS, case, written
 from tests.compiler.targets.op_groups import GROUPS, batches
 from tests.models import normal
@@ -26,10 +25,10 @@ def test_the_target_gives_what_tensorflow_gives(group, target):
     assert built(group).graph.op_counts() == before
 
 
-@pytest.mark.parametrize("module", [onnx_target, litert])
-def test_a_lone_file_tells_its_ends(module):
+@pytest.mark.parametrize("target", ["onnx", "litert"])
+def test_a_lone_file_tells_its_ends(target):
     doubled = case(lambda x: {"twice": x * 2}, *batches(2))
-    ends = module.contract_of(written(doubled, module.__name__.rpartition(".")[2])[0])
+    ends = contract_of(target, written(doubled, target)[0])
     assert [(name, spec.describe()) for name, spec in (ends.inputs | ends.outputs).items()] == [
         ("x", "float32[?, 2]"),
         ("twice", "float32[?, 2]"),

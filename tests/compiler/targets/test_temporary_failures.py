@@ -12,7 +12,7 @@ import coldchain
 from coldchain.compiler.checks.compare.judge import judge
 from coldchain.compiler.probe_file import Probe
 from coldchain.compiler.stages import check
-from coldchain.compiler.targets import onnx as onnx_target
+from coldchain.compiler.targets.onnx import writer as onnx_target
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain.isolation import run_isolated

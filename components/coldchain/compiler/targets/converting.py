@@ -29,8 +29,8 @@ def run_converter(
 ) -> None:
     """Call `converter(graph_file, contract, file, *options)`, which returns None or a `Failure`.
 
-    Ops that it blames are rewritten in `graph` if they have a formula, and then it tries again. An op that it takes
-    is still refused unless it is tested or `trusted`.
+    Ops that it blames are rewritten in `graph` if they have a decomposition, and then it tries again. An op that
+    it takes is still refused unless it is tested or `trusted`.
     """
     require_within_limit(graph.weight_bytes())
     with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:

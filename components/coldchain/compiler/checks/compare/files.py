@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from coldchain.compiler.checks.compare.accuracy import check_accuracy
+from coldchain.compiler.checks.compare.foreign_contracts import contract_of
 from coldchain.compiler.checks.compare.judge import DOES_NOT_LOAD, Judgement, crashed, failed, judge
 from coldchain.compiler.checks.compare.pairing import by_name, pair_inputs, pair_outputs
 from coldchain.compiler.checks.compare.variants import check_variant
@@ -52,7 +53,7 @@ def judge_single_file(
     """`judge_paired` for an ONNX or LiteRT file, with JSON arguments and results, for the worker."""
     with ExitStack() as stack:
         try:
-            signature = TARGETS[target].find_writer().contract_of(Path(file))
+            signature = contract_of(target, Path(file))
             run = stack.enter_context(TARGETS[target].find_runtime()(Path(file), signature.model_dump(), {}))
         except Exception as error:  # each runtime has exceptions of its own
             return crashed(Contract(**ours), DOES_NOT_LOAD, error).model_dump(), {}, {}

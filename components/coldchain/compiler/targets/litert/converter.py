@@ -16,11 +16,11 @@ _BLAMED = re.compile(r"'tf\.(\w+)' op|\bFlex([A-Z]\w+)")
 
 
 def convert_graph(
-    graph_file: str, ends: dict[str, Any], file: str, tf_ops: bool, precision: str, calibration: str | None
+    graph_file: str, fields: dict[str, Any], file: str, tf_ops: bool, precision: str, calibration: str | None
 ) -> Failure | None:
     from ai_edge_litert.interpreter import Interpreter
 
-    contract, folder = Contract(**ends), Path(graph_file).parent
+    contract, folder = Contract(**fields), Path(graph_file).parent
     _wrap_as_saved_model(Path(graph_file), contract)
     try:
         converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
@@ -58,9 +58,9 @@ def _wrap_as_saved_model(graph_file: Path, contract: Contract) -> None:
     meta_graph.graph_def.ParseFromString(graph_file.read_bytes())
     nodes = {node.name: node for node in meta_graph.graph_def.node}
     signature = meta_graph.signature_def["serving_default"]
-    for ends, specs in ((signature.inputs, contract.inputs), (signature.outputs, contract.outputs)):
+    for side, specs in ((signature.inputs, contract.inputs), (signature.outputs, contract.outputs)):
         for name, spec in specs.items():
             node = nodes[spec.tensor.removesuffix(":0")]
-            ends[name].name, ends[name].dtype = spec.tensor, node.attr["dtype" if "dtype" in node.attr else "T"].type
-            ends[name].tensor_shape.CopyFrom(tf.TensorShape(spec.shape).as_proto())
+            side[name].name, side[name].dtype = spec.tensor, node.attr["dtype" if "dtype" in node.attr else "T"].type
+            side[name].tensor_shape.CopyFrom(tf.TensorShape(spec.shape).as_proto())
     graph_file.with_name("saved_model.pb").write_bytes(saved.SerializeToString())

@@ -34,6 +34,7 @@ from coldchain.compiler.targets.domain import Quirks, restrict
 from coldchain.compiler.targets.litert.converter import convert_graph
 from coldchain.compiler.targets.refusals import LacksOps
 from coldchain.config.job import Machine
+from coldchain.config.recipe import Recipe
 from coldchain_registry.bundle import TensorSpec
 
 _DECOMPOSITIONS = decompositions_for(
@@ -53,14 +54,12 @@ _QUIRKS = Quirks(
 )
 
 
-def write_litert(
-    graph: Graph,
-    file: Path,
-    machine: Machine,
-    *,
-    tf_ops: bool = False,
-    precision: str = "float32",
-    calibration: Path | None = None,
+def quantize(graph: Graph, full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
+    write(graph, file, Recipe(), machine, precision, str(calibration.absolute()))
+
+
+def write(
+    graph: Graph, file: Path, recipe: Recipe, machine: Machine, precision: str = "float32", probes: str | None = None
 ) -> Written:
     graph = prepare(graph)
     lower_once(graph, exact_tails("Erf", "Erfc", "Sigmoid", "Softplus"))
@@ -74,11 +73,11 @@ def write_litert(
     lower_once(graph, keep_divisions, _keep_unit_length, repairs_for("Atan2", "LogicalNot"))
     wrap_narrow_integers(graph)
     _name_apart(graph)
-    options = (precision, calibration and str(calibration.absolute()))
+    options = (precision, probes)
     try:
         run_converter(convert_graph, graph, file, False, *options, runtime="LiteRT", machine=machine)
     except LacksOps:
-        if not tf_ops:
+        if not recipe.litert_tf_ops:
             raise
         run_converter(
             convert_graph, graph, file, True, *options, runtime="LiteRT", machine=machine, trusted=graph.op_counts()

@@ -17,11 +17,11 @@ ML_DOMAIN = "ai.onnx.ml"
 _BLAMED = re.compile(r"'tensor\(string\)' .* of operator \((\w+)\)")
 
 
-def convert_graph(graph_file: str, ends: dict[str, Any], file: str) -> Failure | None:
+def convert_graph(graph_file: str, fields: dict[str, Any], file: str) -> Failure | None:
     import_onnxruntime()
     import onnx
 
-    contract = Contract(**ends)
+    contract = Contract(**fields)
     try:
         try:
             model = _converted(Path(graph_file), contract, careful=False)
@@ -30,10 +30,10 @@ def convert_graph(graph_file: str, ends: dict[str, Any], file: str) -> Failure |
         ops = {node.op_type for node in all_nodes(model.graph) if node.domain != ML_DOMAIN}
         if lacking := {op for op in ops if not onnx.defs.has(op, OPSET)}:
             return Failure(lacking=sorted(lacking), message=f"it has no {' or '.join(sorted(lacking))}.")
-        _name_ends(model.graph, contract)
+        _name_inputs_outputs(model.graph, contract)
         onnx.save(model, file)
         del model
-        open_onnx(Path(file), ends, {"threads": 1})
+        open_onnx(Path(file), fields, {"threads": 1})
     except MemoryError:
         raise
     except Exception as error:  # tf2onnx and ONNX Runtime raise all kinds
@@ -116,8 +116,8 @@ def _name_apart(graph_def: Any) -> None:
             node.op = "StatelessIf"  # tf2onnx takes an If with no arguments for one that it has already converted
 
 
-def _name_ends(graph: Any, contract: Contract) -> None:
-    """Give the ends the contract's names and shapes, and put back any input that nothing reads."""
+def _name_inputs_outputs(graph: Any, contract: Contract) -> None:
+    """Give the inputs and outputs the contract's names and shapes, and put back any input that nothing reads."""
     from onnx import helper
 
     specs = contract.inputs | contract.outputs
@@ -128,12 +128,12 @@ def _name_ends(graph: Any, contract: Contract) -> None:
         for node in inner.node:
             node.input[:] = [names.get(name, name) for name in node.input]
             node.output[:] = [names.get(name, name) for name in node.output]
-    for ends, wanted in ((graph.input, contract.inputs), (graph.output, contract.outputs)):
-        types = {end.name: end.type.tensor_type.elem_type for end in ends}
-        del ends[:]
+    for side, wanted in ((graph.input, contract.inputs), (graph.output, contract.outputs)):
+        types = {item.name: item.type.tensor_type.elem_type for item in side}
+        del side[:]
         for name, spec in wanted.items():
             shape = spec.shape and [f"{name}_{axis}" if size is None else size for axis, size in enumerate(spec.shape)]
-            ends.append(helper.make_tensor_value_info(name, types.get(name) or _element_type(spec.dtype), shape))
+            side.append(helper.make_tensor_value_info(name, types.get(name) or _element_type(spec.dtype), shape))
 
 
 def _element_type(dtype: str) -> int:

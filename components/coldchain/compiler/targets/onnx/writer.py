@@ -34,8 +34,11 @@ from coldchain.compiler.targets.onnx.fusions.pooling import fuse_pooling
 from coldchain.compiler.targets.onnx.fusions.recurrent import fuse_recurrent
 from coldchain.compiler.targets.onnx.handlers import MARKER_OP
 from coldchain.compiler.targets.onnx.markers import encode_labels, fmod, grey_resize, integer_top_k, layer_norm
+from coldchain.compiler.targets.onnx.quantizer import quantize_file
 from coldchain.compiler.targets.refusals import LacksOps, require_distinct_names, require_ops
+from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
+from coldchain.config.recipe import Recipe
 from coldchain_registry.errors import Refused
 
 _DECOMPOSITIONS = decompositions_for(
@@ -55,7 +58,7 @@ _QUIRKS = Quirks(
 )
 
 
-def write_onnx(graph: Graph, file: Path, machine: Machine) -> Written:
+def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written:
     """ONNX Runtime has float64 kernels for some ops only, so float64 is tried first and then given up."""
     require_distinct_names(graph, "ONNX")
     try:
@@ -64,6 +67,11 @@ def write_onnx(graph: Graph, file: Path, machine: Machine) -> Written:
         if isinstance(error, LacksOps) or all(node.attr("T") != tf.float64 for node in graph.nodes()):
             raise
     return _write(graph, file, machine, [tf.float16, tf.bfloat16, tf.float64])
+
+
+def quantize(graph: Graph, full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
+    paths = [str(path.absolute()) for path in (full, file, calibration)]
+    in_worker(quantize_file, *paths, precision, graph.contract.model_dump(), what="ONNX's quantizer", machine=machine)
 
 
 def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) -> Written:

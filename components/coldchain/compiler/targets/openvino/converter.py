@@ -11,19 +11,19 @@ from coldchain_registry.bundle import Contract
 _BLAMED = re.compile(r"(?:No conversion rule found for operations:|Conversion is failed for:) ([\w, ]+)")
 
 
-def convert_graph(graph_file: str, ends: dict[str, Any], file: str) -> Failure | None:
-    openvino, contract = import_openvino(), Contract(**ends)
+def convert_graph(graph_file: str, fields: dict[str, Any], file: str) -> Failure | None:
+    openvino, contract = import_openvino(), Contract(**fields)
     try:
         model = _converted(openvino, graph_file, contract)
         openvino.save_model(model, file, compress_to_fp16=False)
-        open_openvino(Path(file), ends, {"threads": 1})
+        open_openvino(Path(file), fields, {"threads": 1})
     except Exception as error:  # OpenVINO raises all kinds
         return failure(error, re.findall(r"\w+", " ".join(_BLAMED.findall(str(error)))))
     return None
 
 
 def _converted(openvino: Any, graph_file: str, contract: Contract) -> Any:
-    """OpenVINO's reader reorders the ends, gives them several names, and drops inputs that nothing reads."""
+    """OpenVINO's reader reorders inputs and outputs, gives them several names, and drops unread inputs."""
     read = openvino.Core().read_model(graph_file)
     parameters, results = (
         {name: port.get_node() for port in ports for name in port.get_names()} for ports in (read.inputs, read.outputs)

@@ -27,9 +27,11 @@ from coldchain.compiler.targets import Written
 from coldchain.compiler.targets.converting import run_converter
 from coldchain.compiler.targets.domain import Quirks, restrict
 from coldchain.compiler.targets.domain.large_numbers import FLOAT32_BITS, magnitudes
-from coldchain.compiler.targets.openvino.converter import convert_graph
+from coldchain.compiler.targets.openvino.converter import convert_graph, halve_weights
 from coldchain.compiler.targets.refusals import require_distinct_names
+from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
+from coldchain.config.recipe import Recipe
 
 _DECOMPOSITIONS = decompositions_for(
     "BatchMatMulV3",
@@ -60,7 +62,7 @@ _QUIRKS = Quirks(
 )
 
 
-def write_openvino(graph: Graph, file: Path, machine: Machine) -> Written:
+def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written:
     require_distinct_names(graph, "OpenVINO")
     graph = prepare(graph)
     lower_once(graph, exact_tails("Erf", "Erfc", "Softplus"))
@@ -79,6 +81,10 @@ def write_openvino(graph: Graph, file: Path, machine: Machine) -> Written:
     _separate_outputs(graph.main)
     run_converter(convert_graph, graph, file, runtime="OpenVINO", machine=machine)
     return Written(notes, domain)
+
+
+def quantize(graph: Graph, full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
+    in_worker(halve_weights, str(full.absolute()), str(file.absolute()), what="OpenVINO's converter", machine=machine)
 
 
 def _divide_integers_exactly(graph: Graph) -> bool:

@@ -30,6 +30,9 @@ from coldchain.compiler.targets.domain import Quirks, restrict
 from coldchain.compiler.targets.domain.large_numbers import FLOAT32_BITS
 from coldchain.compiler.targets.refusals import LacksOps, refuse_nodes
 from coldchain.compiler.targets.tfjs.model_json import write_model
+from coldchain.config.job import Machine
+from coldchain.config.recipe import Recipe
+from coldchain.runtimes.tfjs.packages import tfjs_packages
 
 # The TensorFlow ops that TF.js runs, less its lists, its random ops and those that it gets wrong.
 OPS = frozenset(
@@ -66,7 +69,12 @@ _QUIRKS = Quirks(
 )
 
 
-def write_tfjs(graph: Graph, file: Path, *, halve_weights: bool = False) -> Written:
+def quantize(graph: Graph, full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
+    write(graph, file, Recipe(), machine, halve_weights=True)
+
+
+def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine, *, halve_weights: bool = False) -> Written:
+    tfjs_packages(machine)  # first, since a file that cannot be checked is of no use
     graph = prepare(graph)
     lower_once(graph, exact_tails("Erf", "Erfc"))
     domain = restrict(graph, _QUIRKS)

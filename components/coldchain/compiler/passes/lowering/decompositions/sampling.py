@@ -1,4 +1,4 @@
-"""Formulas for ops that pick items by a computed position, with the same float32 arithmetic as TensorFlow's kernels."""
+"""Decompositions of ops that pick items by position, which is computed in float32 as TensorFlow's kernels do."""
 
 from typing import Any
 
