@@ -3,6 +3,7 @@
 import json
 import socket
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -81,3 +82,18 @@ def refusing_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
+
+
+@contextmanager
+def installed(monkeypatch, **versions):
+    """Other versions of some packages. None removes one."""
+    real = metadata.version
+
+    def version(name):
+        if (found := versions.get(name.replace("-", "_"), "")) is None:
+            raise metadata.PackageNotFoundError(name)
+        return found or real(name)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(metadata, "version", version)
+        yield

@@ -3,7 +3,8 @@
 The names in `__all__` are the public interface. Each is imported on first use, so importing Coldchain is instant.
 """
 
-import importlib
+import functools
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from coldchain_registry.errors import (
@@ -14,6 +15,7 @@ from coldchain_registry.errors import (
     UsageError,
     VerificationFailed,
 )
+from coldchain_registry.shortages import reporting_shortages
 
 if TYPE_CHECKING:
     from coldchain.api.audit import audit
@@ -63,9 +65,13 @@ __all__ = [
 ]
 
 
+@functools.cache
 def __getattr__(name: str) -> Any:
-    """A function `name` lives in `coldchain.api.name`."""
+    """A function `name` lives in `coldchain.api.name`. Each raises `Unavailable` if memory or disk runs out."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = importlib.import_module("coldchain.config.recipe" if name == "Recipe" else f"coldchain.api.{name}")
-    return getattr(module, name)
+    if name == "Recipe":
+        return pkgutil.resolve_name("coldchain.config.recipe:Recipe")
+    function = reporting_shortages()(pkgutil.resolve_name(f"coldchain.api.{name}:{name}"))
+    function.__module__ = __name__  # which is where pickle will find it
+    return function

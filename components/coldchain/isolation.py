@@ -18,9 +18,14 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from typing import IO, Any
+from pathlib import Path
+from typing import IO, Any, get_type_hints
+
+from pydantic import TypeAdapter, validate_call
+from pydantic_core import to_jsonable_python
 
 from coldchain_registry import errors
+from coldchain_registry.mlflow.environment import environment_lock
 from coldchain_registry.shortages import reporting_shortages, require_temporary_room
 
 log = logging.getLogger(__name__)
@@ -49,11 +54,9 @@ class ChildRaised(RuntimeError):
 
 
 def child_environment() -> dict[str, str]:
-    kept = {
-        name: value
-        for name, value in os.environ.items()
-        if _KEPT.fullmatch(name) and not _ADDRESS_WITH_SECRET.search(value)
-    }
+    with environment_lock:
+        allowed = {name: value for name, value in os.environ.items() if _KEPT.fullmatch(name)}
+    kept = {name: value for name, value in allowed.items() if not _ADDRESS_WITH_SECRET.search(value)}
     return {"TF_CPP_MIN_LOG_LEVEL": "3", **kept, "KERAS_BACKEND": "tensorflow"}
 
 
@@ -67,8 +70,12 @@ class Child:
         self._stack = ExitStack()
 
     def call(self, function: Callable[..., Any], *arguments: Any, what: str, seconds: float) -> Any:
-        """Call a module-level `function`. Its arguments and result are JSON, and its log records are ours."""
-        request = {"module": function.__module__, "name": function.__name__, "arguments": arguments}
+        """Call a module-level `function`, whose log records become ours.
+
+        Its arguments and result travel as JSON, and are rebuilt by its type annotations.
+        """
+        values = to_jsonable_python([item.absolute() if isinstance(item, Path) else item for item in arguments])
+        request = {"module": function.__module__, "name": function.__name__, "arguments": values}
         line = json.dumps(request).encode() + b"\n"
         process, noise = self._running = self._running or self._start()
         assert process.stdin and process.stdout
@@ -96,7 +103,7 @@ class Child:
         finally:
             timer.cancel()
         if "error" not in outcome:
-            return outcome["result"]
+            return TypeAdapter(get_type_hints(function).get("return", Any)).validate_python(outcome["result"])
         raise getattr(errors, outcome["error"], ChildRaised)(outcome["message"])
 
     def close(self) -> None:
@@ -192,7 +199,8 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
     try:
         with reporting_shortages():
             function = getattr(importlib.import_module(request["module"]), request["name"])
-            return {"result": function(*request["arguments"])}
+            typed = validate_call(function) if get_type_hints(function) else function
+            return {"result": to_jsonable_python(typed(*request["arguments"]))}
     except errors.ColdchainError as error:
         kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
         return {"error": kind.__name__, "message": str(error)}

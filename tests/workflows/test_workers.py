@@ -4,7 +4,6 @@ import resource
 import shutil
 import tempfile
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -16,6 +15,7 @@ from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain_registry.bundle import Manifest
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.reconcile.status_tags import export_status
+from tests.models import installed
 from tests.registry.bundles import write_bundle
 
 ROOM = 8 << 20
@@ -30,21 +30,6 @@ def little_room():
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
-
-
-@contextmanager
-def installed(monkeypatch, **versions):
-    """Other versions of some packages. None removes one."""
-    real = metadata.version
-
-    def version(name):
-        if (found := versions.get(name.replace("-", "_"), "")) is None:
-            raise metadata.PackageNotFoundError(name)
-        return found or real(name)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(metadata, "version", version)
-        yield
 
 
 def test_every_command_names_a_full_disk(shop, cli):

@@ -11,10 +11,8 @@ from coldchain.workflows.replay import replay_bundle
 from coldchain.workflows.services import Services
 from coldchain_registry.audit import Audit, run_audit
 from coldchain_registry.errors import UsageError
-from coldchain_registry.shortages import reporting_shortages
 
 
-@reporting_shortages()
 def audit(
     name: str | None = None, *, replay: bool = False, heads: Mapping[str, str] | None = None, config: Config = None
 ) -> Audit:

@@ -10,13 +10,11 @@ from coldchain.workflows.local import local_work
 from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Checks, Manifest
 from coldchain_registry.errors import UsageError
-from coldchain_registry.shortages import reporting_shortages
 
 # What says which part of the source a bundle is. Trust and tolerances are never taken from the thing under test.
 _INHERITED = ("signature", "tags", "inputs", "outputs", "pins", "explicit_state")
 
 
-@reporting_shortages()
 def compare(
     source: str | Path,
     model: str | Path,

@@ -12,7 +12,6 @@ from coldchain_registry.audit import Audit
 from coldchain_registry.bundle import Record
 from coldchain_registry.promotion.moves import Promotion
 from coldchain_registry.publish.publishing import Export
-from coldchain_registry.shortages import reporting_shortages
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +24,6 @@ class Demo(Record):
     tracking_uri: str
 
 
-@reporting_shortages()
 @reporting_missing_frameworks()
 def demo(*, config: Config = None) -> Demo:
     """Train a small CNN as a new version of `digits`, export it, promote it to `production`, and audit the result."""

@@ -37,7 +37,6 @@ class _Absent(Exception):
     pass
 
 
-@reporting_shortages()
 def doctor(*, config: Config = None) -> list[Diagnosis]:
     """Check the settings, MLflow, the store, the keys, the extras and Node. Every fault is reported, none raised.
 

@@ -6,10 +6,8 @@ from coldchain.workflows import pipeline
 from coldchain.workflows.services import Services
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.publish.publishing import Export
-from coldchain_registry.shortages import reporting_shortages
 
 
-@reporting_shortages()
 def export(model_uri: str, recipe: Recipe | None = None, *, config: Config = None) -> Export:
     """Freeze, check, sign and register `models:/NAME/VERSION` or `models:/NAME@ALIAS` as a version of `NAME-frozen`.
 

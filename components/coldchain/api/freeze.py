@@ -14,7 +14,6 @@ from coldchain_registry.bundle.folders import bundle_folder
 from coldchain_registry.shortages import reporting_shortages
 
 
-@reporting_shortages()
 def freeze(source: str | Path, output: str | Path, recipe: Recipe | None = None, *, config: Config = None) -> Bundle:
     """Freeze, optimize, convert and check `source`, and write an unsigned bundle to the folder `output`.
 
@@ -24,7 +23,7 @@ def freeze(source: str | Path, output: str | Path, recipe: Recipe | None = None,
     """
     services = Services(config)
     with bundle_folder(Path(output)) as folder, local_work(source, recipe, services) as work:
-        builder.build(str(work.folder), BUILD_STAGES, services.settings.machine().model_dump())
+        builder.build(work.folder, BUILD_STAGES, services.settings.machine())
         # `move` keeps only the text of an OSError that it meets in a folder.
         copy = reporting_shortages(output)(shutil.copy2)
         with reporting_shortages(output):

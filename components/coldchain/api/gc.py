@@ -7,7 +7,6 @@ from coldchain.workflows.services import Services
 from coldchain_registry.audit.leftovers import Leftover, collect
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import UsageError
-from coldchain_registry.shortages import reporting_shortages
 
 MAX_GRACE_HOURS = 100_000
 
@@ -27,7 +26,6 @@ class Collection(Record):
     """Kept, since they may belong to an attempt that is still under way."""
 
 
-@reporting_shortages()
 def gc(*, delete: bool = False, grace_hours: float = 24, config: Config = None) -> Collection:
     """List, or with `delete` remove, the leftovers that nothing has written to for `grace_hours`.
 

@@ -8,7 +8,6 @@ from coldchain_registry.bundle import Record
 from coldchain_registry.errors import UsageError
 from coldchain_registry.promotion.aliases import open_log, require_exported
 from coldchain_registry.promotion.log_entry import Entry
-from coldchain_registry.shortages import reporting_shortages
 
 
 class History(Record):
@@ -21,7 +20,6 @@ class History(Record):
     head: str | None
 
 
-@reporting_shortages()
 def history(name: str, *, at: datetime | str | None = None, config: Config = None) -> History:
     """Read and verify the promotion log of the exported model `name`, up to now or to the time `at`.
 

@@ -6,7 +6,6 @@ from coldchain.config.settings import Config
 from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import UsageError
-from coldchain_registry.shortages import reporting_shortages
 
 
 class Setup(Record):
@@ -16,7 +15,6 @@ class Setup(Record):
     trusted_keys: Path
 
 
-@reporting_shortages()
 def init(*, config: Config = None) -> Setup:
     """Create the SQLite MLflow, the folder store and the signing key, each unless it is configured or exists."""
     services = Services(config)

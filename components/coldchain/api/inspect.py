@@ -8,7 +8,6 @@ from coldchain.config.settings import Config
 from coldchain.workflows.local import local_work
 from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Contract, Record
-from coldchain_registry.shortages import reporting_shortages
 
 
 class Inspection(Record):
@@ -28,7 +27,6 @@ class Inspection(Record):
     """The code that an MLflow model has around its network. The other fields describe its first network alone."""
 
 
-@reporting_shortages()
 def inspect(source: str | Path, recipe: Recipe | None = None, *, config: Config = None) -> Inspection:
     """Describe `source`: its format, signatures, ends, weights and ops, and any obstacle to freezing it.
 

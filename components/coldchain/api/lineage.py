@@ -5,10 +5,8 @@ from pathlib import Path
 from coldchain.config.settings import Config
 from coldchain.workflows.services import Services
 from coldchain_registry.audit.lineage import Lineage, trace
-from coldchain_registry.shortages import reporting_shortages
 
 
-@reporting_shortages()
 def lineage(subject: str | Path, *, config: Config = None) -> Lineage:
     """Trace an export back to its training run and on to its promotions.
 

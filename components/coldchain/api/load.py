@@ -21,7 +21,6 @@ from coldchain.runtimes.domain import declining_errors, first_that_answers
 from coldchain.runtimes.variants import by_speed, load_variant
 from coldchain_registry.bundle import Bundle, Domain, InputLimits, TensorSpec, shape_fits
 from coldchain_registry.errors import MissingExtra, UsageError, suggestion
-from coldchain_registry.shortages import reporting_shortages
 
 
 class Model:
@@ -70,7 +69,6 @@ class Model:
         return f"<{self.variant} variant of {self.manifest.source.uri}>"
 
 
-@reporting_shortages()
 def load(
     model: str | Path,
     variant: str | None = None,

@@ -11,12 +11,10 @@ from coldchain_registry.promotion import promote as promoting
 from coldchain_registry.promotion.moves import Move, Promotion
 from coldchain_registry.promotion.policy import AliasPolicy
 from coldchain_registry.promotion.promote import GatesFailed
-from coldchain_registry.shortages import reporting_shortages
 
 log = logging.getLogger(__name__)
 
 
-@reporting_shortages()
 def promote(
     name: str,
     version: int,

@@ -10,11 +10,9 @@ from coldchain_registry.bundle.folders import bundle_folder
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.promotion.aliases import find_record
 from coldchain_registry.publish.stored_bundle import fetch_bundle
-from coldchain_registry.shortages import reporting_shortages
 from coldchain_registry.signing.keys import read_public_keys
 
 
-@reporting_shortages()
 def pull(model_uri: str, output: str | Path, *, key: str | Path | None = None, config: Config = None) -> Bundle:
     """Download an export, such as `models:/digits-frozen/1`, from the store to the folder `output`.
 

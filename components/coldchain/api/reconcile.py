@@ -13,7 +13,6 @@ from coldchain_registry.publish.publishing import Export
 from coldchain_registry.reconcile.following import StepResult
 from coldchain_registry.reconcile.planning import Waiting
 from coldchain_registry.reconcile.status_tags import Attempt
-from coldchain_registry.shortages import reporting_shortages
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +34,6 @@ class Reconciliation(Record):
         return max([0, *gates, *(failure.status for failure in self.failures)])
 
 
-@reporting_shortages()
 def reconcile(*, retry: bool = False, backfill: int | None = None, config: Config = None) -> Reconciliation:
     """Export what the recipes watch, follow source aliases through the gates, and set MLflow's aliases from the log.
 

@@ -4,10 +4,8 @@ from coldchain.config.settings import Config
 from coldchain.workflows.services import Services, current_user
 from coldchain_registry.promotion.moves import Move, Promotion
 from coldchain_registry.promotion.rollback import roll_back
-from coldchain_registry.shortages import reporting_shortages
 
 
-@reporting_shortages()
 def rollback(
     name: str,
     alias: str,

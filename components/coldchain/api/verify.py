@@ -5,12 +5,10 @@ from pathlib import Path
 from coldchain.config.settings import Config
 from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Bundle
-from coldchain_registry.shortages import reporting_shortages
 from coldchain_registry.signing.keys import read_public_keys
 from coldchain_registry.signing.signatures import verify_bundle
 
 
-@reporting_shortages()
 def verify(
     folder: str | Path, *, key: str | Path | None = None, allow_unsigned: bool = False, config: Config = None
 ) -> Bundle:

@@ -6,22 +6,22 @@ from typing import Any
 
 from coldchain.config.job import Machine, Work
 from coldchain.config.requirements import reporting_missing_frameworks
-from coldchain.isolation import Child, run_isolated
+from coldchain.isolation import run_isolated
 from coldchain_registry.bundle import Checks, SourceInfo
 
 
 def build_isolated(work: Work, stages: Sequence[str], machine: Machine) -> None:
     """Run some of freeze, convert and check in a child process, with a time limit and no secrets."""
-    arguments = (str(work.folder), stages, machine.model_dump(mode="json"))
-    run_isolated(build, *arguments, what=f"Building {work.job().source.uri}", seconds=machine.time_limit_seconds)
+    what = f"Building {work.job().source.uri}"
+    run_isolated(build, work.folder, stages, machine, what=what, seconds=machine.time_limit_seconds)
 
 
 @reporting_missing_frameworks()
-def build(folder: str, stages: Sequence[str], machine: dict[str, Any]) -> None:
-    """Run some of freeze, convert and check in this process. The arguments are JSON, so that a child can take them."""
+def build(folder: Path, stages: Sequence[str], machine: Machine) -> None:
+    """Run some of freeze, convert and check in this process."""
     from coldchain.compiler.stages import run_stages
 
-    run_stages(Work(Path(folder)), stages, Machine(**machine))
+    run_stages(Work(folder), stages, machine)
 
 
 @reporting_missing_frameworks()
@@ -52,16 +52,7 @@ def compare(work: Work, model: Path, match: Mapping[str, str], machine: Machine)
     return compare(work, model, match, machine)
 
 
-def replay(child: Child, bundle: Path, name: str, machine: Machine) -> list[str] | None:
-    """In `child`, run a variant on its stored probes. Returns how it fails, or None if it has no probe to run."""
-    arguments = (str(bundle), name, machine.model_dump(mode="json"))
-    failures: list[str] | None = child.call(
-        _replay, *arguments, what=f"Replaying {name}", seconds=machine.time_limit_seconds
-    )
-    return failures
-
-
-def _replay(bundle: str, name: str, machine: dict[str, Any]) -> list[str] | None:
+def replay(bundle: Path, name: str, machine: Machine) -> list[str] | None:
     from coldchain.compiler.stages.replay import replay
 
-    return replay(Path(bundle), name, Machine(**machine))
+    return replay(bundle, name, machine)

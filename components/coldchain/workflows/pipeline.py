@@ -19,12 +19,10 @@ from coldchain_registry.bundle import Manifest, SourceInfo
 from coldchain_registry.bundle.digests import folder_digests, json_digest
 from coldchain_registry.errors import Refused, Unavailable
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
-from coldchain_registry.mlflow.wrappers import wrapper_among
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.kept_sources import keep_source
 from coldchain_registry.publish.provenance import Invocation
 from coldchain_registry.publish.publishing import Export, commit, register
-from coldchain_registry.publish.stored_bundle import read_manifest
 from coldchain_registry.reconcile.status_tags import Attempt
 
 log = logging.getLogger(__name__)
@@ -90,11 +88,7 @@ def pull(
     keep_source(services.store, work.source, files)
     record = recipe.record()
     identity = [source.name, source.version, source.created_ms, source.digest]  # a recreated model reuses numbers
-    if wrapper := wrapper_among(files, lambda name: (work.source / name).read_bytes()):
-        identity.append(wrapper)  # so that an export that was never checked against the wrapper is not reused
     key = json_digest({"source": identity, "recipe": record, "toolchain": versions})
-    if _has_shared_metrics(services, key, source):
-        key = json_digest([key, "own metrics"])
     job = Job(
         source=source,
         source_path=work.source.relative_to(work.folder),
@@ -136,14 +130,6 @@ def publish(services: Services, work: Work) -> Export:
         record = commit(services.store, work.bundle, job.key, services.signer, job.invocation)
     log.info("Registering %s", record.name)
     return register(services.registry, record)
-
-
-def _has_shared_metrics(services: Services, key: str, source: SourceInfo) -> bool:
-    """Whether the export `key` was signed with the last metrics of a run of several models, and so is not reused."""
-    if not (source.training and source.training.other_models and (record := exports.read_record(services.store, key))):
-        return False
-    signed = read_manifest(services.store, record).source.training
-    return signed is not None and signed.other_models is None and signed.metrics != source.training.metrics
 
 
 def _require_same(job: Job, pulled: Mapping[str, str], here: Mapping[str, str]) -> None:

@@ -18,7 +18,8 @@ def replay_bundle(settings: Settings, child: Child, bundle: Path, subject: str) 
     for name, variant in manifest.variants.items():
         if (obstacle := missing(variant.target, to_write=False)) is None:
             try:
-                failures = builder.replay(child, bundle, name, machine)
+                what, seconds = f"Replaying {name}", machine.time_limit_seconds
+                failures = child.call(builder.replay, bundle, name, machine, what=what, seconds=seconds)
             except (ChildCrashed, ChildRaised) as error:
                 failures = [f"it does not run: {str(error).strip().splitlines()[-1]}"]
             except ColdchainError as error:

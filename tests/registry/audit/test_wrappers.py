@@ -1,8 +1,7 @@
 """Bundles that hold only the network inside a wrapper, and do not say so."""
 
 import coldchain
-from coldchain.config.job import toolchain
-from coldchain_registry.bundle.digests import json_digest
+from tests.models import installed
 
 PICKLED = "flavors: {python_function: {loader_module: mlflow.pyfunc.model, python_model: python_model.pkl}}"
 PLAIN = "flavors: {python_function: {loader_module: mlflow.tensorflow}, tensorflow: {}}"
@@ -30,10 +29,7 @@ def test_the_audit_fails_until_a_newer_export_takes_its_place(shop):
     assert pointed_out() == [[], [old.uri]] and coldchain.audit().ok
 
 
-def test_only_a_wrapper_gets_another_key_than_its_source_and_recipe_give(shop):
-    for mlmodel, same in ((PLAIN, True), (PICKLED, False)):
-        made = export(shop, mlmodel)
-        source = coldchain.lineage(made.uri).exports[0].source
-        identity = [source.name, source.version, source.created_ms, source.digest]
-        key = json_digest({"source": identity, "recipe": {}, "toolchain": toolchain(coldchain.Recipe())})
-        assert (made.key == key) == same
+def test_the_export_of_an_earlier_release_is_not_reused(shop, monkeypatch):
+    with installed(monkeypatch, coldchain="0.1.0"):
+        old = export(shop, PICKLED)
+    assert coldchain.export(old.source).key != old.key

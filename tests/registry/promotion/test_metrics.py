@@ -8,6 +8,7 @@ import pytest
 
 import coldchain
 from coldchain.workflows import pipeline
+from tests.models import installed
 from tests.registry.shop import configure, findings
 
 
@@ -146,11 +147,12 @@ def test_a_bundle_that_was_signed_with_the_runs_last_value_is_judged_by_its_own(
     monkeypatch.setattr(
         pipeline, "SourceInfo", lambda training, **rest: earlier(training=training.model_copy(update=as_before), **rest)
     )
-    exports = [exported(shop, f"models:/{model}") for model in (weak, strong)]
+    with installed(monkeypatch, coldchain="0.1.0"):
+        exports = [exported(shop, f"models:/{model}") for model in (weak, strong)]
     assert [(signed(item), gate(item).verdict) for item in exports] == [(0.99, "fail"), (0.99, "pass")]
     assert [note.subject for note in coldchain.audit().notes] == [exports[0].uri] and findings() == []
     monkeypatch.setattr(pipeline, "SourceInfo", earlier)
     again = [coldchain.export(item.source) for item in (*exports, exports[0])]
-    assert [(item.version, signed(item)) for item in again] == [(3, 0.6), (2, 0.99), (3, 0.6)]
+    assert [(item.version, signed(item)) for item in again] == [(3, 0.6), (4, 0.99), (3, 0.6)]
     shop.client.delete_registered_model("m")
     assert [gate(item).verdict for item in exports] == ["fail", "pass"]

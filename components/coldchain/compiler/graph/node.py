@@ -13,6 +13,10 @@ Shape = tuple[int | None, ...] | None
 AttrValue = tf.compat.v1.AttrValue
 
 
+def op_set(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
 class Tensor(NamedTuple):
     """Output number `port` of the node named `node`."""
 

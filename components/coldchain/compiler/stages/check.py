@@ -2,8 +2,6 @@
 
 import logging
 import shutil
-from pathlib import Path
-from typing import Any
 
 from coldchain.compiler.checks.compare.files import judge_in_bundle
 from coldchain.compiler.checks.compare.judge import worst
@@ -19,7 +17,7 @@ from coldchain.config.recipe.targets import AUTO
 from coldchain.config.targets import TARGETS
 from coldchain.isolation import ChildRaised
 from coldchain.runtimes.variants import by_speed
-from coldchain_registry.bundle import Checks, Manifest, Timing, Variant, VariantCheck
+from coldchain_registry.bundle import Checks, Manifest, Variant, VariantCheck
 from coldchain_registry.errors import CheckFailed, ColdchainError, Refused
 
 log = logging.getLogger(__name__)
@@ -73,36 +71,20 @@ def _passed(work: Work, name: str, variant: Variant, earlier: VariantCheck | Non
     elif result.verdict != "approximate":
         raise CheckFailed(" ".join(faults(result)))
     else:
-        arguments = (str(work.bundle.absolute()), name, machine.model_dump(mode="json"))
-        in_worker(_keep_outputs, *arguments, what=f"The {name} variant's runtime", machine=machine)
+        in_worker(keep_own_outputs, work.bundle, name, machine, what=f"The {name} variant's runtime", machine=machine)
     return result
-
-
-def _keep_outputs(bundle: str, name: str, settings: dict[str, Any]) -> None:
-    """The worker's side of keeping a lower precision's outputs."""
-    keep_own_outputs(Path(bundle), name, Machine(**settings))
 
 
 def _timed(work: Work, manifest: Manifest, recipe: Recipe, machine: Machine) -> Manifest:
     log.info("Timing %s", ", ".join(manifest.variants))
-    arguments = (str(work.folder.absolute()), recipe.batch_size, recipe.threads, machine.model_dump(mode="json"))
+    arguments = (work.bundle, work.reference, recipe.batch_size, recipe.threads, machine)
     try:
-        timings = in_worker(_time, *arguments, what="Timing the variants", machine=machine)
+        timings = in_worker(time_variants, *arguments, what="Timing the variants", machine=machine)
     except (ColdchainError, ChildRaised) as error:  # the variants are checked, and as good without their times
         warning = (
             f"The variants have no timings, so graphdef counts as the fastest: {str(error).strip().splitlines()[-1]}"
         )
         log.warning("%s", warning)
         return manifest.model_copy(update={"warnings": [*manifest.warnings, warning]})
-    variants = {
-        name: variant.model_copy(update={"timing": Timing(**timings[name]) if name in timings else None})
-        for name, variant in manifest.variants.items()
-    }
+    variants = {name: item.model_copy(update={"timing": timings.get(name)}) for name, item in manifest.variants.items()}
     return manifest.model_copy(update={"variants": variants, "fastest": by_speed(variants)[0], "hardware": hardware()})
-
-
-def _time(folder: str, batch_size: int, threads: int, settings: dict[str, Any]) -> dict[str, Any]:
-    """The worker's side of timing."""
-    work = Work(Path(folder))
-    timings = time_variants(work.bundle, work.reference, batch_size, threads, Machine(**settings))
-    return {name: timing.model_dump() for name, timing in timings.items()}

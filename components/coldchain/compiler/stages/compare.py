@@ -116,10 +116,9 @@ def _single_file(file: Path, specified: Mapping[str, str], contract: Contract, w
             outputs={ours: signature.outputs[theirs] for ours, theirs in outputs.items()},
         )
     else:
-        arguments = (target, str(file.absolute()), contract.model_dump(), str(work.reference), dict(specified))
+        arguments = (target, file, contract, work.reference, dict(specified))
         what = f"The runtime of {file.name}"
-        fields, inputs, outputs = in_worker(judge_single_file, *arguments, what=what, machine=machine)
-        check = VariantCheck(**fields)
+        check, inputs, outputs = in_worker(judge_single_file, *arguments, what=what, machine=machine)
     if guessed := [f"{theirs} for {ours}" for ours, theirs in (inputs | outputs).items() if ours != theirs]:
         log.info("Took the file's %s", ", ".join(guessed))
     return check, graph

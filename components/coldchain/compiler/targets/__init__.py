@@ -4,12 +4,26 @@ A writer's `write(graph, file, recipe, machine)` returns `Written` and leaves th
 Its `quantize(graph, full, file, precision, calibration, machine)` writes at a lower precision what is in `full`.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from coldchain_registry.bundle import Domain
+from coldchain.compiler.graph.errors import brief
+from coldchain_registry.bundle import Domain, Record
 
 
 class Written(NamedTuple):
     notes: list[str]
     """Where the file does not keep the contract."""
     domain: Domain | None
+
+
+class Failure(Record):
+    """How a converter in the worker says that it could not take a graph."""
+
+    lacking: list[str]
+    """The TensorFlow ops that the converter blames, if it names any."""
+    message: str
+
+
+def failure(error: Exception, lacking: Iterable[str] = ()) -> Failure:
+    return Failure(lacking=sorted(set(lacking)), message=brief(error))

@@ -35,7 +35,7 @@ def run_converter(
     require_within_limit(graph.weight_bytes())
     with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
         lowered = Path(scratch, "lowered.pb")
-        arguments = (str(lowered), graph.contract.model_dump(), str(file.absolute()), *options)
+        arguments = (lowered, graph.contract, file, *options)
         for _ in range(_MOST_TRIES):
             lowered.write_bytes(to_graph_def(graph).SerializeToString(deterministic=True))
             if not (failure := in_worker(converter, *arguments, what=f"{runtime}'s converter", machine=machine)):
@@ -43,8 +43,8 @@ def run_converter(
                 return require_ops(
                     graph, runtime, untested, "Coldchain cannot vouch for what its converter makes of them."
                 )
-            if not decompositions_for(*DECOMPOSITIONS.keys() & failure["lacking"])(graph):
+            if not decompositions_for(*DECOMPOSITIONS.keys() & failure.lacking)(graph):
                 break
             graph.prune()
-    require_ops(graph, runtime, failure["lacking"], advice)
-    raise Refused(f"{runtime} cannot take it: {failure['message']}")
+    require_ops(graph, runtime, failure.lacking, advice)
+    raise Refused(f"{runtime} cannot take it: {failure.message}")

@@ -31,6 +31,6 @@ def shared_worker() -> Iterator[Child]:
 
 
 def in_worker(function: Callable[..., Any], *arguments: Any, what: str, machine: Machine) -> Any:
-    """Call a module-level function with JSON arguments. Paths among them must be absolute."""
+    """Call a module-level function there, as `Child.call` does."""
     with shared_worker() as child:
         return child.call(function, *arguments, what=what, seconds=machine.time_limit_seconds / 2)

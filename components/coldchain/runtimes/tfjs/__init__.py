@@ -9,13 +9,11 @@ from importlib import resources
 from pathlib import Path
 from typing import IO, Any
 
-from coldchain.config.job import Machine as Machine
 from coldchain.config.requirements import missing
 from coldchain.isolation import child_environment, raise_if_stopped
 from coldchain.runtimes.arrays import Array, Arrays, Json, Runner, numpy_dtype
 from coldchain.runtimes.tfjs.encoding import decode, encode
 from coldchain.runtimes.tfjs.packages import tfjs_packages
-from coldchain_registry.bundle import Contract as Contract
 from coldchain_registry.errors import MissingExtra
 
 # The plain JavaScript back end, which the conformance tests cover, needs up to half a minute for one image through a

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 from coldchain.compiler.checks.compare.accuracy import check_accuracy
 from coldchain.compiler.checks.compare.foreign_contracts import contract_of
@@ -15,13 +14,13 @@ from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
 from coldchain.config.targets import TARGETS
 from coldchain.runtimes.arrays import Arrays, Runner
-from coldchain_registry.bundle import Contract, Manifest, OutputCheck, VariantCheck
+from coldchain_registry.bundle import Contract, Manifest, OutputCheck
 from coldchain_registry.errors import Refused
 
 
 def judge_paired(
     run: Runner, signature: Contract, contract: Contract, reference: Path, specified: Mapping[str, str]
-) -> tuple[VariantCheck, dict[str, str], dict[str, str]]:
+) -> tuple[Judgement, dict[str, str], dict[str, str]]:
     """Judge a runner with the given `signature`. Also returns its name for each input and each output."""
     inputs = pair_inputs(contract.inputs, signature.inputs, specified)
     first = next(read_probes(reference, contract))
@@ -48,33 +47,31 @@ def judge_paired(
 
 
 def judge_single_file(
-    target: str, file: str, ours: dict[str, Any], reference: str, specified: dict[str, str]
-) -> tuple[dict[str, Any], dict[str, str], dict[str, str]]:
-    """`judge_paired` for an ONNX or LiteRT file, with JSON arguments and results, for the worker."""
+    target: str, file: Path, contract: Contract, reference: Path, specified: dict[str, str]
+) -> tuple[Judgement, dict[str, str], dict[str, str]]:
+    """`judge_paired` for an ONNX or LiteRT file."""
     with ExitStack() as stack:
         try:
-            signature = contract_of(target, Path(file))
-            run = stack.enter_context(TARGETS[target].find_runtime()(Path(file), signature.model_dump(), {}))
+            signature = contract_of(target, file)
+            run = stack.enter_context(TARGETS[target].find_runtime()(file, signature.model_dump(), {}))
         except Exception as error:  # each runtime has exceptions of its own
-            return crashed(Contract(**ours), DOES_NOT_LOAD, error).model_dump(), {}, {}
-        check, inputs, outputs = judge_paired(run, signature, Contract(**ours), Path(reference), specified)
-    return check.model_dump(), inputs, outputs
+            return crashed(contract, DOES_NOT_LOAD, error), {}, {}
+        return judge_paired(run, signature, contract, reference, specified)
 
 
 def judge_in_bundle(bundle: Path, name: str, reference: Path, budget: float, machine: Machine) -> Judgement:
     """Check a variant of a bundle in the worker. `budget` is for one of a lower precision."""
-    arguments = (str(bundle.absolute()), name, str(reference.absolute()), budget, machine.model_dump(mode="json"))
-    return Judgement(**in_worker(_judge_variant, *arguments, what=f"The {name} variant's runtime", machine=machine))
+    what = f"The {name} variant's runtime"
+    check: Judgement = in_worker(_judge_variant, bundle, name, reference, budget, machine, what=what, machine=machine)
+    return check
 
 
-def _judge_variant(bundle: str, name: str, reference: str, budget: float, settings: dict[str, Any]) -> dict[str, Any]:
-    variant = Manifest.read(Path(bundle)).variants[name]
-    arguments = (Path(bundle), name, variant, Path(reference), Machine(**settings))
+def _judge_variant(bundle: Path, name: str, reference: Path, budget: float, machine: Machine) -> Judgement:
+    variant = Manifest.read(bundle).variants[name]
     if variant.precision == "float32":
-        return check_variant(*arguments).model_dump()
+        return check_variant(bundle, name, variant, reference, machine)
     try:
-        return check_accuracy(*arguments, budget).model_dump()
+        return check_accuracy(bundle, name, variant, reference, machine, budget)
     except Refused as error:  # too few samples
         unjudged = OutputCheck(verdict="inconclusive", reason=" ".join(str(error).split()).rstrip("."))
-        outputs = dict.fromkeys(Contract.read(Path(bundle)).outputs, unjudged)
-        return VariantCheck(verdict="inconclusive", outputs=outputs).model_dump()
+        return Judgement(verdict="inconclusive", outputs=dict.fromkeys(Contract.read(bundle).outputs, unjudged))

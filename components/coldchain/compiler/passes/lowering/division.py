@@ -10,10 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.graph.model import Body, Graph
-from coldchain.compiler.graph.node import Node
+from coldchain.compiler.graph.node import Node, op_set
 from coldchain.compiler.passes.lowering.rules import Rule, apply_rules, same_op
 
-_STEPS = frozenset("Ceil Equal Floor Greater GreaterEqual Less LessEqual NotEqual Rint Round".split())  # noqa: SIM905
+_STEPS = op_set("Ceil Equal Floor Greater GreaterEqual Less LessEqual NotEqual Rint Round")
 _ARITHMETIC = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv", "Div"})
 _PASSING = _ARITHMETIC | {"Abs", "ExpandDims", "Identity", "Maximum", "Minimum", "Neg", "Reshape", "SelectV2"}
 
@@ -122,16 +122,19 @@ def float_remainders(fmod: Callable[[Any, Any], Any]) -> Callable[[Graph], bool]
     return lambda graph: apply_rules(graph, dict.fromkeys(("FloorMod", "TruncateMod"), rule))
 
 
-def long_division(node: Node, x: Any, y: Any) -> Any:
-    """Integer division for a runtime that divides as float32, but adds and multiplies exactly, wrapping around."""
-    dtype, x, y = x.dtype, tf.cast(x, tf.int32), tf.cast(y, tf.int32)
-    quotient = tf.zeros([], tf.int32)
-    for _ in range(2):
-        quotient += tf.cast(tf.cast(x - quotient * y, tf.float32) / tf.cast(y, tf.float32), tf.int32)
+def long_division(node: Node, x: Any, y: Any, wide: Any = tf.int32) -> Any:
+    """For a runtime that adds and multiplies the type `wide` exactly, wrapping around, but cannot divide it.
+
+    Each float32 estimate settles over 21 more bits of the quotient.
+    """
+    dtype, x, y = x.dtype, tf.cast(x, wide), tf.cast(y, wide)
+    quotient = tf.zeros([], wide)
+    for _ in range(wide.size // 2):
+        quotient += tf.cast(tf.cast(x - quotient * y, tf.float32) / tf.cast(y, tf.float32), wide)
     for _ in range(2):
         rest = x - quotient * y
         over, under = (y > 0) & (rest >= y) | (y < 0) & (rest <= y), (y > 0) & (rest < 0) | (y < 0) & (rest > 0)
-        quotient += tf.cast(over, tf.int32) - tf.cast(under, tf.int32)
+        quotient += tf.cast(over, wide) - tf.cast(under, wide)
     if not node.op.startswith("Floor"):
-        quotient += tf.cast(tf.not_equal(quotient * y, x) & (quotient < 0), tf.int32)
+        quotient += tf.cast(tf.not_equal(quotient * y, x) & (quotient < 0), wide)
     return tf.cast(x - quotient * y if node.op.endswith("Mod") else quotient, dtype)

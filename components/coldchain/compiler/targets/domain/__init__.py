@@ -6,11 +6,10 @@ to an input is recorded in the manifest, and any other is tested by nodes that a
 """
 
 from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.targets.domain.conditions import Conditions
+from coldchain.compiler.targets.domain.conditions import Conditions, Quirks
 from coldchain.compiler.targets.domain.duplicate_boxes import limit_duplicate_boxes
 from coldchain.compiler.targets.domain.empty_tensors import limit_empty_tensors
 from coldchain.compiler.targets.domain.large_numbers import limit_float64, limit_ids, limit_integers
-from coldchain.compiler.targets.domain.quirks import Quirks
 from coldchain.compiler.targets.domain.special_values import limit_special_values
 from coldchain_registry.bundle import Domain
 

@@ -6,20 +6,18 @@ from functools import reduce
 from typing import TypeVar
 
 from coldchain.compiler.graph.flow import Flow, Place
-from coldchain.compiler.graph.node import Node, Tensor, op_def
+from coldchain.compiler.graph.node import Node, Tensor, op_def, op_set
 
 Fact = TypeVar("Fact")
 
-MOVING_OPS = frozenset(
-    """
+MOVING_OPS = op_set("""
     BatchToSpaceND BroadcastTo Concat ConcatV2 ConjugateTranspose DepthToSpace DynamicPartition DynamicStitch
     EnsureShape ExpandDims Fill Gather GatherNd GatherV2 Identity IdentityN MirrorPad Pack Pad PadV2
     ParallelDynamicStitch PreventGradient Reshape Reverse ReverseSequence ReverseV2 Roll Slice Snapshot SpaceToBatchND
     SpaceToDepth Split SplitV Squeeze StopGradient StridedSlice TensorListConcatV2 TensorListFromTensor TensorListGather
     TensorListGetItem TensorListPushBack TensorListResize TensorListScatterIntoExistingList TensorListSetItem
     TensorListStack Tile Transpose Unpack XlaDynamicUpdateSlice
-    """.split()  # noqa: SIM905
-)
+""")
 """These compute nothing: each item of the result is an item of an operand, or a zero that pads it."""
 SIZE_OPS = frozenset({"Shape", "ShapeN", "Size", "Rank", "TensorListLength"})
 

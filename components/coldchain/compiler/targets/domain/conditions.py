@@ -1,7 +1,8 @@
 """Collecting the conditions of a domain, and bringing the results of their tests out of the graph."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache, partial, reduce
 from typing import Any
 
@@ -15,10 +16,28 @@ from coldchain.compiler.graph.node import Node, Tensor
 from coldchain.compiler.graph.shapes import Shapes
 from coldchain.compiler.passes.lowering.functions import inline
 from coldchain.compiler.passes.lowering.rules import build
-from coldchain.compiler.targets.domain.quirks import Quirks
 from coldchain_registry.bundle import Domain, InputLimits, TensorSpec
 
 OUTPUT = "outside_domain"
+
+
+@dataclass(frozen=True)
+class Quirks:
+    """What a target says of its runtime. The conformance tests show whether it says enough."""
+
+    loses_nan: frozenset[str] = frozenset()
+    """Elementwise ops that give a number for NaN."""
+    needs_finite: frozenset[str] = frozenset()
+    """Elementwise ops that go wrong for very large values."""
+    largest_float: float = 1e18
+    """What counts as finite in an input. By default it can be squared without overflowing."""
+    has_float64: bool = False
+    has_int64: bool = True
+    exact_integer_bits: Mapping[str, int] = field(default_factory=dict)
+    """For each op that does integer arithmetic in floats, the bits that it is exact for."""
+    fails_on_empty: frozenset[str] = frozenset()
+    """Ops that crash or give a wrong result for an empty tensor. Those that raise an error need no entry."""
+    drops_duplicate_boxes: bool = False
 
 
 class Conditions:

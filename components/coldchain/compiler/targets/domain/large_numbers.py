@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.graph.flow import Flow, Place
-from coldchain.compiler.graph.node import Node
+from coldchain.compiler.graph.node import Node, op_set
 from coldchain.compiler.passes.lowering.rules import same_op
 from coldchain.compiler.targets.domain.analysis import MOVING_OPS, SIZE_OPS, operand_ports, propagate
 from coldchain.compiler.targets.domain.conditions import Conditions
@@ -17,10 +17,8 @@ FLOAT32_BITS = 24
 _LARGEST_FACTOR = 2**16
 _ADDING = frozenset({"Add", "AddN", "AddV2", "BiasAdd", "Sub", "TensorScatterAdd"})
 _MULTIPLYING = frozenset({"Mul", "Square", "SquaredDifference", "Pow", "LeftShift"})
-_ACCUMULATING = frozenset(
-    "BatchMatMul BatchMatMulV2 Cumprod Cumsum MatMul Mean Prod ScatterNd Sum UnsortedSegmentSum".split()  # noqa: SIM905
-)
-_ROUNDING = frozenset("Cast Ceil Cos Equal Floor FloorDiv FloorMod NotEqual Rint Round Sin Sub Tan".split())  # noqa: SIM905
+_ACCUMULATING = op_set("BatchMatMul BatchMatMulV2 Cumprod Cumsum MatMul Mean Prod ScatterNd Sum UnsortedSegmentSum")
+_ROUNDING = op_set("Cast Ceil Cos Equal Floor FloorDiv FloorMod NotEqual Rint Round Sin Sub Tan")
 """These bring out the low digits of a float."""
 
 

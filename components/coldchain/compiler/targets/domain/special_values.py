@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.graph.flow import Place
-from coldchain.compiler.graph.node import Node
+from coldchain.compiler.graph.node import Node, op_set
 from coldchain.compiler.targets.domain.analysis import MOVING_OPS, SIZE_OPS, operand_ports, propagate
 from coldchain.compiler.targets.domain.conditions import Conditions
 from coldchain.runtimes.arrays import is_float
@@ -37,32 +37,28 @@ _FINITE = Holds.ZERO | Holds.NEGATIVE
 _BELOW_ZERO = Holds.NEGATIVE | Holds.MINUS_INF
 
 
-def _ops(names: str) -> frozenset[str]:
-    return frozenset(names.split())
-
-
-_SUMS = _ops("Add AddN AddV2 BiasAdd BiasAddV1 Cumsum Mean Sum")
-_DIVISIONS = _ops("Div DivNoNan FloorDiv Inv RealDiv Reciprocal TruncateDiv Xdivy")
-_LINEAR = MOVING_OPS | _SUMS | _ops("Cast Mul Neg RealDiv Square SquaredDifference Sub Abs")
+_SUMS = op_set("Add AddN AddV2 BiasAdd BiasAddV1 Cumsum Mean Sum")
+_DIVISIONS = op_set("Div DivNoNan FloorDiv Inv RealDiv Reciprocal TruncateDiv Xdivy")
+_LINEAR = MOVING_OPS | _SUMS | op_set("Cast Mul Neg RealDiv Square SquaredDifference Sub Abs")
 """A value that is not finite stays so through these."""
-_BOUNDED = _ops("Erf Erfc Atan Cos Sin Sign Softsign Tanh Relu6 Sigmoid")
-_NEVER_NEGATIVE = _ops("Abs Cosh Erfc Exp Relu Relu6 Sigmoid Softmax Softplus Sqrt Rsqrt Square SquaredDifference")
-_PARTIAL = _ops("Acos Acosh Asin Atanh FloorMod Log1p Mod TruncateMod Xlog1py Xlogy")
+_BOUNDED = op_set("Erf Erfc Atan Cos Sin Sign Softsign Tanh Relu6 Sigmoid")
+_NEVER_NEGATIVE = op_set("Abs Cosh Erfc Exp Relu Relu6 Sigmoid Softmax Softplus Sqrt Rsqrt Square SquaredDifference")
+_PARTIAL = op_set("Acos Acosh Asin Atanh FloorMod Log1p Mod TruncateMod Xlog1py Xlogy")
 """These give NaN or an infinity for some finite values."""
-_CLAMPS = _ops("ClipByValue Maximum Minimum Relu Max Min") | _BOUNDED
+_CLAMPS = op_set("ClipByValue Maximum Minimum Relu Max Min") | _BOUNDED
 _UNCLAMPED = dict.fromkeys(("Maximum", "Max", "Relu"), ~Holds.MINUS_INF) | dict.fromkeys(
     ("Minimum", "Min"), ~Holds.PLUS_INF
 )
 """What passes through those that clamp on one side only."""
-_TESTS = _ops("IsFinite IsInf IsNan")
+_TESTS = op_set("IsFinite IsInf IsNan")
 _TAKE_ANYTHING = (
-    _LINEAR | _DIVISIONS | _CLAMPS | _TESTS | SIZE_OPS | (_PARTIAL - _ops("FloorMod Mod TruncateMod"))
-    | _ops("""
+    _LINEAR | _DIVISIONS | _CLAMPS | _TESTS | SIZE_OPS | (_PARTIAL - op_set("FloorMod Mod TruncateMod"))
+    | op_set("""
         Asinh Ceil Cosh Elu Equal Exp Expm1 Floor Greater GreaterEqual LeakyRelu Less LessEqual Log MulNoNan NotEqual
         OnesLike Prod Rint Round Rsqrt Select SelectV2 Selu Sinh Softplus Sqrt Tan Where ZerosLike
     """)
 )  # fmt: skip
-_NO_NAN = _ops("ArgMax ArgMin TopKV2 Unique UniqueV2 UniqueWithCounts")
+_NO_NAN = op_set("ArgMax ArgMin TopKV2 Unique UniqueV2 UniqueWithCounts")
 
 
 def _forbidden(conditions: Conditions, node: Node, port: int) -> Holds:
@@ -131,7 +127,7 @@ def _result(conditions: Conditions, place: Place, node: Node, inputs: list[Holds
         own = {"Log": _FINITE, "Sqrt": _NONE, "Rsqrt": Holds.ZERO if Holds.PLUS_INF in held else _NONE}[op]
         return held & (Holds.NAN | Holds.PLUS_INF) | pole | own | (Holds.NAN if held & _BELOW_ZERO else _NONE)
     special = _SPECIAL if held & _INFINITE else held & Holds.NAN
-    if op in _PARTIAL - _ops("FloorMod Mod TruncateMod") or (
+    if op in _PARTIAL - op_set("FloorMod Mod TruncateMod") or (
         op == "Pow" and not _is_plain_power(constants[1], inputs[0])
     ):
         special = _SPECIAL
@@ -142,7 +138,9 @@ def _result(conditions: Conditions, place: Place, node: Node, inputs: list[Holds
             special = held & Holds.NAN
     elif op in ("Exp", "Expm1", "Cosh", "Sinh") or (op == "Cast" and dtype == tf.float16):
         special = held & Holds.NAN | (Holds.PLUS_INF if "Exp" in op else _INFINITE) if "Cast" not in op else special
-    elif op in _BOUNDED - _ops("Cos Sin Softsign") or (op == "ClipByValue" and not (inputs[1] | inputs[2]) & _INFINITE):
+    elif op in _BOUNDED - op_set("Cos Sin Softsign") or (
+        op == "ClipByValue" and not (inputs[1] | inputs[2]) & _INFINITE
+    ):
         special = held & Holds.NAN
     elif op in ("Relu", "Softplus", "Abs", "Square"):
         special = held & Holds.NAN | (Holds.PLUS_INF if held & _INFINITE else _NONE)
@@ -188,7 +186,7 @@ def _at_inputs(conditions: Conditions, facts: dict[Place, Holds]) -> dict[Place,
     # A model that looks for missing values may have them in some columns and not in others.
     through = _LINEAR
     if not _TESTS.isdisjoint(flow.graph.op_counts()):
-        through -= _ops("Gather GatherNd GatherV2 Slice Split SplitV StridedSlice Unpack")
+        through -= op_set("Gather GatherNd GatherV2 Slice Split SplitV StridedSlice Unpack")
     while pending:
         place, kinds = pending.pop()
         if not (kinds := kinds & facts[place] & ~needs.get(place, _NONE)):

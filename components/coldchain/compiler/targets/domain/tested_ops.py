@@ -1,7 +1,8 @@
 """The ops that a converted file may be made of. A converter may know others, but not as TensorFlow does."""
 
-TESTED_OPS = frozenset(
-    """
+from coldchain.compiler.graph.node import op_set
+
+TESTED_OPS = op_set("""
     Abs Acos Acosh Add AddN AddV2 AdjustContrastv2 AdjustHue AdjustSaturation All Angle Any ApproximateEqual ArgMax
     ArgMin AsString Asin Asinh Atan Atan2 Atanh AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchMatMulV3
     BatchToSpaceND BiasAdd BiasAddV1 Bincount BitwiseAnd BitwiseOr BitwiseXor BlockLSTM BlockLSTMV2 BroadcastArgs
@@ -30,16 +31,13 @@ TESTED_OPS = frozenset(
     TensorScatterUpdate Tile TopKV2 Transpose TruncateDiv TruncateMod Unique UniqueV2 UniqueWithCounts Unpack
     UnravelIndex UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum UpperBound Where Xdivy
     XlaDynamicUpdateSlice Xlog1py Xlogy ZerosLike
-    """.split()  # noqa: SIM905
-)
+""")
 """Each has a row in the conformance table, which tests it on every target that takes it."""
-STRUCTURAL_OPS = frozenset(
-    """
+STRUCTURAL_OPS = op_set("""
     Const EmptyTensorList Identity IdentityN If Placeholder PlaceholderWithDefault PreventGradient Snapshot StopGradient
     TensorListConcatV2 TensorListFromTensor TensorListGather TensorListGetItem TensorListLength TensorListPushBack
     TensorListReserve TensorListResize While
-    """.split()  # noqa: SIM905
-)
+""")
 """These only hold or hand on values."""
 RANDOM_OPS = frozenset({"Multinomial", "RandomShuffle", "RandomStandardNormal", "RandomUniform", "RandomUniformInt"})
 """These have no one right answer, and the check calls a model that uses them inconclusive."""

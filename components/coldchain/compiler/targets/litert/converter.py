@@ -2,13 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import tensorflow as tf
 
 from coldchain.compiler.graph.tf_private import SavedModel
 from coldchain.compiler.probe_file import read_probes
-from coldchain.compiler.targets.failure import Failure, failure
+from coldchain.compiler.targets import Failure, failure
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import MissingExtra
 
@@ -16,12 +15,12 @@ _BLAMED = re.compile(r"'tf\.(\w+)' op|\bFlex([A-Z]\w+)")
 
 
 def convert_graph(
-    graph_file: str, fields: dict[str, Any], file: str, tf_ops: bool, precision: str, calibration: str | None
+    graph_file: Path, contract: Contract, file: Path, tf_ops: bool, precision: str, calibration: Path | None
 ) -> Failure | None:
     from ai_edge_litert.interpreter import Interpreter
 
-    contract, folder = Contract(**fields), Path(graph_file).parent
-    _wrap_as_saved_model(Path(graph_file), contract)
+    folder = graph_file.parent
+    _wrap_as_saved_model(graph_file, contract)
     try:
         converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
         converter.canonicalizing_inf_as_min_max_float = False
@@ -32,11 +31,9 @@ def convert_graph(
         if precision == "float16":
             converter.target_spec.supported_types = [tf.float16]
         if precision == "int8" and calibration:
-            converter.representative_dataset = lambda: (
-                probe.inputs for probe in read_probes(Path(calibration), contract)
-            )
-        Path(file).write_bytes(converter.convert())
-        interpreter = Interpreter(file)
+            converter.representative_dataset = lambda: (probe.inputs for probe in read_probes(calibration, contract))
+        file.write_bytes(converter.convert())
+        interpreter = Interpreter(str(file))
         if tf_ops:
             interpreter.allocate_tensors()
             interpreter.invoke()

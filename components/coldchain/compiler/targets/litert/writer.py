@@ -9,7 +9,7 @@ import tensorflow as tf
 from coldchain.compiler.graph.inputs_outputs import rename_nodes
 from coldchain.compiler.graph.matching import operands
 from coldchain.compiler.graph.model import Body, Graph
-from coldchain.compiler.graph.node import Node, Tensor
+from coldchain.compiler.graph.node import Node, Tensor, op_set
 from coldchain.compiler.passes.lowering.channels_last import channels_last
 from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs_unless_a_spectrum
 from coldchain.compiler.passes.lowering.convolutions import known_channels
@@ -45,21 +45,19 @@ _QUIRKS = Quirks(
     loses_nan=frozenset({"ClipByValue", "Cosh", "Erf", "Erfc", "Exp", "Expm1", "Maximum", "Minimum", "Selu", "Sinh"}),
     needs_finite=frozenset({"Sigmoid"}),
     largest_float=1e13,  # from about 1e14 on, its sigmoid gives NaN
-    fails_on_empty=frozenset(
-        """
+    fails_on_empty=op_set("""
         AvgPool AvgPool3D Conv2D Conv2DBackpropInput Conv3D Conv3DBackpropInputV2 DepthToSpace DepthwiseConv2dNative
         ExtractImagePatches LogSoftmax MaxPool MaxPool3D SpaceToDepth
-        """.split()  # noqa: SIM905
-    ),
+    """),
 )
 
 
 def quantize(graph: Graph, full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
-    write(graph, file, Recipe(), machine, precision, str(calibration.absolute()))
+    write(graph, file, Recipe(), machine, precision, calibration)
 
 
 def write(
-    graph: Graph, file: Path, recipe: Recipe, machine: Machine, precision: str = "float32", probes: str | None = None
+    graph: Graph, file: Path, recipe: Recipe, machine: Machine, precision: str = "float32", probes: Path | None = None
 ) -> Written:
     graph = prepare(graph)
     lower_once(graph, exact_tails("Erf", "Erfc", "Sigmoid", "Softplus"))

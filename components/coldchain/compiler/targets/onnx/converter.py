@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from coldchain.compiler.targets.failure import Failure, failure
+from coldchain.compiler.targets import Failure, failure
 from coldchain.compiler.targets.onnx.handlers import HANDLERS
 from coldchain.runtimes.onnx import import_onnxruntime, open_onnx
 from coldchain_registry.bundle import Contract
@@ -17,30 +17,27 @@ ML_DOMAIN = "ai.onnx.ml"
 _BLAMED = re.compile(r"'tensor\(string\)' .* of operator \((\w+)\)")
 
 
-def convert_graph(graph_file: str, fields: dict[str, Any], file: str) -> Failure | None:
+def convert_graph(graph_file: Path, contract: Contract, file: Path) -> Failure | None:
     import_onnxruntime()
     import onnx
 
-    contract = Contract(**fields)
     try:
         try:
-            model = _converted(Path(graph_file), contract, careful=False)
+            model = _converted(graph_file, contract, careful=False)
         except Exception:
-            model = _converted(Path(graph_file), contract, careful=True)
+            model = _converted(graph_file, contract, careful=True)
         ops = {node.op_type for node in all_nodes(model.graph) if node.domain != ML_DOMAIN}
         if lacking := {op for op in ops if not onnx.defs.has(op, OPSET)}:
             return Failure(lacking=sorted(lacking), message=f"it has no {' or '.join(sorted(lacking))}.")
         _name_inputs_outputs(model.graph, contract)
         onnx.save(model, file)
         del model
-        open_onnx(Path(file), fields, {"threads": 1})
+        open_onnx(file, contract.model_dump(), {"threads": 1})
     except MemoryError:
         raise
     except Exception as error:  # tf2onnx and ONNX Runtime raise all kinds
         blamed = _BLAMED.findall(str(error))
-        return failure(
-            RuntimeError(str(error).replace(file, Path(file).name)), [*blamed, *(f"{op}V2" for op in blamed)]
-        )
+        return failure(RuntimeError(str(error).replace(str(file), file.name)), [*blamed, *(f"{op}V2" for op in blamed)])
     return None
 
 

@@ -28,7 +28,7 @@ class _Calibration:
         return next(self._feeds, None)
 
 
-def quantize_file(full: str, file: str, calibration: str, precision: str, fields: dict[str, Any]) -> None:
+def quantize_file(full: Path, file: Path, calibration: Path, precision: str, contract: Contract) -> None:
     TARGETS["onnx"].require_precision(precision)
     import_onnxruntime()
     import onnx
@@ -45,7 +45,7 @@ def quantize_file(full: str, file: str, calibration: str, precision: str, fields
                 model, file, ["MatMul", "Gemm", "LSTM", "Gather"], per_channel=True, reduce_range=True
             )
         else:
-            feeds = (probe.inputs for probe in read_probes(Path(calibration), Contract(**fields)))
+            feeds = (probe.inputs for probe in read_probes(calibration, contract))
             # Weights of seven bits cannot overflow the 16-bit sums of processors that lack VNNI.
             quantization.quantize_static(
                 model,
@@ -56,7 +56,7 @@ def quantize_file(full: str, file: str, calibration: str, precision: str, fields
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
             )
-        open_onnx(Path(file), fields, {"threads": 1})
+        open_onnx(file, contract.model_dump(), {"threads": 1})
     except MemoryError:
         raise
     except Exception as error:  # the quantizer raises all kinds

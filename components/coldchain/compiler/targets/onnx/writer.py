@@ -70,8 +70,8 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written
 
 
 def quantize(graph: Graph, full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
-    paths = [str(path.absolute()) for path in (full, file, calibration)]
-    in_worker(quantize_file, *paths, precision, graph.contract.model_dump(), what="ONNX's quantizer", machine=machine)
+    arguments = (full, file, calibration, precision, graph.contract)
+    in_worker(quantize_file, *arguments, what="ONNX's quantizer", machine=machine)
 
 
 def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) -> Written:

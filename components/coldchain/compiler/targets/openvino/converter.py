@@ -4,25 +4,25 @@ import re
 from pathlib import Path
 from typing import Any
 
-from coldchain.compiler.targets.failure import Failure, failure
+from coldchain.compiler.targets import Failure, failure
 from coldchain.runtimes.openvino import import_openvino, open_openvino
 from coldchain_registry.bundle import Contract
 
 _BLAMED = re.compile(r"(?:No conversion rule found for operations:|Conversion is failed for:) ([\w, ]+)")
 
 
-def convert_graph(graph_file: str, fields: dict[str, Any], file: str) -> Failure | None:
-    openvino, contract = import_openvino(), Contract(**fields)
+def convert_graph(graph_file: Path, contract: Contract, file: Path) -> Failure | None:
+    openvino = import_openvino()
     try:
         model = _converted(openvino, graph_file, contract)
         openvino.save_model(model, file, compress_to_fp16=False)
-        open_openvino(Path(file), fields, {"threads": 1})
+        open_openvino(file, contract.model_dump(), {"threads": 1})
     except Exception as error:  # OpenVINO raises all kinds
         return failure(error, re.findall(r"\w+", " ".join(_BLAMED.findall(str(error)))))
     return None
 
 
-def _converted(openvino: Any, graph_file: str, contract: Contract) -> Any:
+def _converted(openvino: Any, graph_file: Path, contract: Contract) -> Any:
     """OpenVINO's reader reorders inputs and outputs, gives them several names, and drops unread inputs."""
     read = openvino.Core().read_model(graph_file)
     parameters, results = (
@@ -41,6 +41,6 @@ def _converted(openvino: Any, graph_file: str, contract: Contract) -> Any:
     return openvino.Model(outputs, inputs, "model")
 
 
-def halve_weights(full: str, file: str) -> None:
+def halve_weights(full: Path, file: Path) -> None:
     openvino = import_openvino()
     openvino.save_model(openvino.Core().read_model(full), file, compress_to_fp16=True)

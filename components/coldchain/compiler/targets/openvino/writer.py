@@ -84,7 +84,7 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written
 
 
 def quantize(graph: Graph, full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
-    in_worker(halve_weights, str(full.absolute()), str(file.absolute()), what="OpenVINO's converter", machine=machine)
+    in_worker(halve_weights, full, file, what="OpenVINO's converter", machine=machine)
 
 
 def _divide_integers_exactly(graph: Graph) -> bool:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from coldchain.compiler.freezing.groups import split_groups
 from coldchain.compiler.graph.model import Body, Graph
-from coldchain.compiler.graph.node import Node
+from coldchain.compiler.graph.node import Node, op_set
 from coldchain.compiler.graph.shapes import Shapes
 from coldchain.compiler.passes.lowering.channels_last import channels_last
 from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs_unless_a_spectrum
@@ -35,8 +35,7 @@ from coldchain.config.recipe import Recipe
 from coldchain.runtimes.tfjs.packages import tfjs_packages
 
 # The TensorFlow ops that TF.js runs, less its lists, its random ops and those that it gets wrong.
-OPS = frozenset(
-    """
+OPS = op_set("""
     Abs Acos Acosh Add AddN AddV2 All Any ArgMax ArgMin Asin Asinh Atan Atan2 Atanh AvgPool AvgPool3D BatchMatMul
     BatchMatMulV2 BatchToSpaceND BiasAdd Bincount BroadcastArgs BroadcastTo Cast Ceil Complex ComplexAbs
     Concat ConcatV2 Const Conv2D Conv2DBackpropInput Conv3D Cos Cosh CropAndResize Cumprod Cumsum DenseBincount
@@ -52,8 +51,7 @@ OPS = frozenset(
     SquaredDifference Squeeze StatelessIf StatelessWhile StridedSlice StringNGrams StringSplit
     StringToHashBucketFast Sub Sum Tan Tanh TensorScatterUpdate Tile TopKV2 Transpose Unique UniqueV2 Unpack
     UpperBound Where While ZerosLike
-    """.split()  # noqa: SIM905
-)
+""")
 _NOT_ON_TEXT = frozenset({"Add", "AddV2", "Gather", "GatherV2", "Select", "SelectV2", "Transpose"})
 MAX_TENSOR_BYTES = 2 << 30
 _SOMETIMES_WRONG = (

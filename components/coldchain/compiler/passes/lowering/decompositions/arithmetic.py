@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.graph.node import Node
+from coldchain.compiler.passes.lowering.division import long_division
 from coldchain.compiler.passes.lowering.rules import Rule, same_op
 
 
@@ -71,18 +72,9 @@ def _integer_div(node: Node, x: Any, y: Any) -> Any:
     return x // y + tf.cast(tf.not_equal(x % y, 0) & tf.not_equal(x < 0, y < 0), x.dtype)
 
 
-def _long_division(node: Node, x: Any, y: Any) -> Any:
-    """Long division, for a runtime that cannot divide int64. Each float32 estimate settles over 21 more bits."""
-    if x.dtype != tf.int64:
-        return _integer_div(node, x, y)
-    whole, part = tf.maximum(x, -x), tf.maximum(y, -y)
-    quotient = tf.zeros([], tf.int64)
-    for _ in range(3):
-        quotient += tf.cast(tf.cast(whole - quotient * part, tf.float32) / tf.cast(part, tf.float32), tf.int64)
-    for _ in range(2):
-        rest = whole - quotient * part
-        quotient += tf.cast(rest >= part, tf.int64) - tf.cast(rest < 0, tf.int64)
-    return tf.where(tf.equal(x < 0, y < 0), quotient, -quotient)
+def _truncated_div(node: Node, x: Any, y: Any) -> Any:
+    """For a runtime that cannot divide int64, or that only rounds down."""
+    return long_division(node, x, y, tf.int64) if x.dtype == tf.int64 else _integer_div(node, x, y)
 
 
 def _from_the_front(node: Node, x: Any, axis: Any) -> Any:
@@ -152,5 +144,5 @@ RULES: dict[str, Rule] = {
     "FloorMod": _floor_div,
     "LogSoftmax": _log_softmax,
     "Mean": _integer_mean,
-    "TruncateDiv": _long_division,
+    "TruncateDiv": _truncated_div,
 }
