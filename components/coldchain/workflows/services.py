@@ -13,7 +13,7 @@ from coldchain_registry.errors import UsageError
 from coldchain_registry.mlflow import embedded, private
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.signers import is_new, signers
-from coldchain_registry.signing.keys import SigningKey, TrustedKeys, read_public_keys
+from coldchain_registry.signing.keys import Signer, SigningKey, TrustedKeys, read_public_keys
 from coldchain_registry.store import Store, open_store
 
 if TYPE_CHECKING:
@@ -62,11 +62,11 @@ class Services:
         return self.is_embedded and is_new(self.store)
 
     @cached_property
-    def signing_key(self) -> SigningKey:
+    def signing_key(self) -> Signer:
         return self._configured_key() or self._embedded_key()
 
     @cached_property
-    def signer(self) -> SigningKey:
+    def signer(self) -> Signer:
         """The key to write to the store with. Raises `UsageError` if its other readers would not trust that."""
         if not self._readers_trust(key := self.signing_key):
             raise UsageError(
@@ -78,7 +78,7 @@ class Services:
         return key
 
     @property
-    def own_key(self) -> SigningKey | None:
+    def own_key(self) -> Signer | None:
         """The key that is configured, or else the one that was generated. Asking for it never generates one."""
         return self._configured_key() or self._generated_key()
 
@@ -98,7 +98,7 @@ class Services:
             sorted(file for file in self.trusted_folder.glob("*") if file.suffix in (".pem", ".pub"))
         )
 
-    def _readers_trust(self, key: SigningKey) -> bool:
+    def _readers_trust(self, key: Signer) -> bool:
         """Whether the store's readers trust `key`, judged by our trusted folder and by who has signed in the store."""
         listed, generated = self._listed_keys(), self._generated_key()
         if generated and self.is_embedded and generated.id == key.id:
@@ -129,7 +129,7 @@ class Services:
         file = self.home / "keys" / "signing.pem"
         return _read_key(file) if file.exists() else None
 
-    def _configured_key(self) -> SigningKey | None:
+    def _configured_key(self) -> Signer | None:
         if secret := self.settings.signing_key_pem:
             return SigningKey.from_pem(secret.get_secret_value().encode(), "signing_key_pem")
         return _read_key(self.settings.signing_key) if self.settings.signing_key else None

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from coldchain_registry.errors import VerificationFailed, require_no_problems
 from coldchain_registry.promotion.log_entry import Entry, Holder, seal, unseal
-from coldchain_registry.signing.keys import SigningKey, TrustedKeys
+from coldchain_registry.signing.keys import Signer, TrustedKeys
 from coldchain_registry.store import Store, name_segment
 
 HEAD_FORM = re.compile(r"(?P<sequence>[1-9][0-9]{0,7}):(?P<digest>[0-9a-f]{64})")
@@ -67,7 +67,7 @@ class Log:
                 holders.pop()
         return holders
 
-    def append(self, entry: Entry, signer: SigningKey) -> bool:
+    def append(self, entry: Entry, signer: Signer) -> bool:
         """Try for the next slot. Win or lose, the log then holds that slot's entry."""
         ours = seal(entry, signer)
         stored = self.store.claim(self._key(entry.sequence), ours)

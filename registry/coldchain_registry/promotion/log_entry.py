@@ -10,7 +10,7 @@ from coldchain_registry.bundle import Record
 from coldchain_registry.bundle.digests import canonical_json, json_digest
 from coldchain_registry.errors import UsageError, VerificationFailed
 from coldchain_registry.mlflow.entities import Version
-from coldchain_registry.signing.keys import SigningKey, TrustedKeys, is_signed
+from coldchain_registry.signing.keys import Signer, TrustedKeys, is_signed
 
 LOG_FORMAT_VERSION = 1
 _PAYLOAD_TYPE = "application/vnd.coldchain.promotion+json"
@@ -66,7 +66,7 @@ class Entry(Record):
     """The source model's aliases at the time. MLflow keeps no history of them, so this shows a later move."""
 
 
-def seal(entry: Entry, signer: SigningKey) -> bytes:
+def seal(entry: Entry, signer: Signer) -> bytes:
     body = entry.model_dump(mode="json")
     signature = base64.b64encode(signer.sign(_PAYLOAD_TYPE, canonical_json(body))).decode()
     return _file(body, signer.id, signature)

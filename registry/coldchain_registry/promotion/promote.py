@@ -12,7 +12,7 @@ from coldchain_registry.promotion.moves import Move, Promotion, Superseded, move
 from coldchain_registry.promotion.policy import AliasPolicy
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.registry import Registry
-from coldchain_registry.signing.keys import SigningKey
+from coldchain_registry.signing.keys import Signer
 
 logger = logging.getLogger(__name__)
 
@@ -28,9 +28,7 @@ class GatesFailed(CheckFailed):
         return self.promotion.model_dump(mode="json")
 
 
-def promote(
-    registry: Registry, version: Version, move: Move, policy: AliasPolicy, signer: SigningKey | None
-) -> Promotion:
+def promote(registry: Registry, version: Version, move: Move, policy: AliasPolicy, signer: Signer | None) -> Promotion:
     """Give `version` the alias if it passes the gates. With no signer this is a dry run."""
     require_waivable(move.waivers, policy)
     record = exports.version_record(registry.store, version)

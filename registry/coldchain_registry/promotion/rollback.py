@@ -7,10 +7,10 @@ from coldchain_registry.promotion.log import Log
 from coldchain_registry.promotion.log_entry import Entry
 from coldchain_registry.promotion.moves import Move, Promotion, Superseded, move_result
 from coldchain_registry.publish.registry import Registry
-from coldchain_registry.signing.keys import SigningKey
+from coldchain_registry.signing.keys import Signer
 
 
-def roll_back(registry: Registry, name: str, move: Move, signer: SigningKey) -> Promotion:
+def roll_back(registry: Registry, name: str, move: Move, signer: Signer) -> Promotion:
     """Give the alias back to the holder before the current one."""
     model, log = aliases.open_log(registry, name)
     if (last := log.latest().get(move.alias)) is None:

@@ -12,7 +12,7 @@ from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.provenance import Invocation, write_provenance
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import StoredBundle, verify_stored
-from coldchain_registry.signing.keys import SigningKey
+from coldchain_registry.signing.keys import Signer
 from coldchain_registry.signing.signatures import require_checked, sign_bundle
 from coldchain_registry.store import Store
 
@@ -32,7 +32,7 @@ class Export(Record):
     verdict: Verdict
 
 
-def commit(store: Store, folder: Path, key: str, signer: SigningKey, invocation: Invocation) -> ExportRecord:
+def commit(store: Store, folder: Path, key: str, signer: Signer, invocation: Invocation) -> ExportRecord:
     """Sign a checked bundle and store it. If another attempt committed the same key first, its record is returned."""
     manifest = Manifest.read(folder)
     if manifest.key != key or not manifest.name:

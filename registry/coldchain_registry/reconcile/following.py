@@ -17,7 +17,7 @@ from coldchain_registry.publish.publishing import register, registered_versions
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.reconcile.planning import Step
 from coldchain_registry.reconcile.status_tags import describe_follow, set_follow_status
-from coldchain_registry.signing.keys import SigningKey
+from coldchain_registry.signing.keys import Signer
 
 StepState = Literal["promoted", "held", "awaiting", "refused", "rejected", "superseded"]
 
@@ -33,7 +33,7 @@ def take_step(
     registry: Registry,
     step: Step,
     policy: AliasPolicy,
-    signer: Callable[[], SigningKey],
+    signer: Callable[[], Signer],
     by: str,
     approved_by: str | None = None,
 ) -> StepResult:
@@ -57,7 +57,7 @@ def take_step(
 
 
 def try_step(
-    registry: Registry, step: Step, policy: AliasPolicy, signer: SigningKey | None, by: str, approved_by: str | None
+    registry: Registry, step: Step, policy: AliasPolicy, signer: Signer | None, by: str, approved_by: str | None
 ) -> Promotion:
     """Promote the step's export, registering it again if MLflow has lost it. With no signer, only the gates run."""
     source = step.status.source

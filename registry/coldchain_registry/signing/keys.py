@@ -1,6 +1,7 @@
-"""The signing key, and the public keys that the operator trusts."""
+"""Signers, the one that holds its key in memory, and the public keys that the operator trusts."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,8 +33,32 @@ def _public_pem(key: PublicKeyTypes) -> bytes:
     return key.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
 
 
+class Signer(ABC):
+    """What signs bundles, log entries and statements, wherever its private key is."""
+
+    @property
+    @abstractmethod
+    def public_key(self) -> ec.EllipticCurvePublicKey: ...
+
+    @abstractmethod
+    def _sign(self, message: bytes, algorithm: hashes.HashAlgorithm) -> bytes:
+        """The ECDSA signature of the message's hash, in DER form."""
+
+    @property
+    def public_pem(self) -> bytes:
+        return _public_pem(self.public_key)
+
+    @property
+    def id(self) -> str:
+        return key_id(self.public_pem)
+
+    def sign(self, kind: str, payload: bytes) -> bytes:
+        """A signature that `is_signed` accepts for this kind and payload alone."""
+        return self._sign(_envelope(kind, payload), _HASHES[self.public_key.curve.name])
+
+
 @dataclass(frozen=True)
-class SigningKey:
+class SigningKey(Signer):
     private: ec.EllipticCurvePrivateKey = field(repr=False)
 
     @classmethod
@@ -57,15 +82,11 @@ class SigningKey:
         )
 
     @property
-    def public_pem(self) -> bytes:
-        return _public_pem(self.private.public_key())
+    def public_key(self) -> ec.EllipticCurvePublicKey:
+        return self.private.public_key()
 
-    @property
-    def id(self) -> str:
-        return key_id(self.public_pem)
-
-    def sign(self, kind: str, payload: bytes) -> bytes:
-        return self.private.sign(_envelope(kind, payload), ec.ECDSA(_HASHES[self.private.curve.name]))
+    def _sign(self, message: bytes, algorithm: hashes.HashAlgorithm) -> bytes:
+        return self.private.sign(message, ec.ECDSA(algorithm))
 
 
 def is_signed(public_pem: bytes, kind: str, payload: bytes, signature: bytes) -> bool:

@@ -1,31 +1,47 @@
 """OpenSSF Model Signing over every file of a bundle, with keys alone and no network."""
 
 import base64
+import hashlib
 import json
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from coldchain_registry.bundle import SIGNATURE_FILE, Bundle, Checks, Manifest
 from coldchain_registry.bundle.digests import FileDigests, differences, folder_digests, json_digest
 from coldchain_registry.errors import UsageError, VerificationFailed, require_no_problems
-from coldchain_registry.signing.keys import SigningKey, TrustedKeys, is_signed
+from coldchain_registry.signing.keys import Signer, TrustedKeys, is_signed
 
 # MLflow adds this two-line note to whatever it downloads by a models:/ URI. Nothing reads it to run the model.
 MLFLOW_DOWNLOAD_NOTE = "registered_model_meta"
 _IN_TOTO = "application/vnd.in-toto+json"
 
 
-def sign_bundle(folder: Path, key: SigningKey) -> None:
-    from model_signing import hashing, signing
+def sign_bundle(folder: Path, signer: Signer) -> None:
+    """Write the signature as a Sigstore bundle. model-signing's own signer takes only a private key in a file."""
+    payload = json.dumps(_statement(folder)).encode()
+    proof = {"sig": base64.b64encode(signer.sign(_IN_TOTO, payload)).decode(), "keyid": ""}
+    document = {
+        "mediaType": "application/vnd.dev.sigstore.bundle.v0.3+json",
+        "verificationMaterial": {"publicKey": {"hint": signer.id}, "tlogEntries": []},
+        "dsseEnvelope": {"payload": base64.b64encode(payload).decode(), "payloadType": _IN_TOTO, "signatures": [proof]},
+    }
+    (folder / SIGNATURE_FILE).write_text(json.dumps(document), encoding="utf-8")
+
+
+def _statement(folder: Path) -> dict[str, object]:
+    """The in-toto statement that lists a folder's files, as model-signing hashes them."""
+    from model_signing import hashing
 
     folder = folder.resolve()  # model-signing takes a relative path to ignore as relative to the model
-    signature = folder / SIGNATURE_FILE
-    files = hashing.Config().set_ignored_paths(paths=[signature], ignore_git_paths=False)
-    with _key_file(key.private_pem) as private_key:
-        signer = signing.Config().use_elliptic_key_signer(private_key=private_key)
-        signer.set_hashing_config(files).sign(folder, signature)
+    listing = hashing.Config().set_ignored_paths(paths=[folder / SIGNATURE_FILE], ignore_git_paths=False).hash(folder)
+    files = {item.identifier: item.digest for item in listing.resource_descriptors()}
+    root = hashlib.sha256(b"".join(digest.digest_value for digest in files.values()))
+    resources = [{"name": name, "algorithm": item.algorithm, "digest": item.digest_hex} for name, item in files.items()]
+    return {
+        "_type": "https://in-toto.io/Statement/v1",
+        "subject": [{"name": listing.model_name, "digest": {"sha256": root.hexdigest()}}],
+        "predicateType": "https://model_signing/signature/v1.0",
+        "predicate": {"serialization": listing.serialization_type, "resources": resources},
+    }
 
 
 def verify_bundle(folder: Path, trusted: TrustedKeys, *, allow_unsigned: bool = False) -> Bundle:
@@ -92,12 +108,3 @@ def signed_files(signature: bytes, trusted: TrustedKeys, where: object) -> tuple
     if kind != _IN_TOTO or not is_signed(trusted[signer], _IN_TOTO, payload, proof):
         raise VerificationFailed(f"The signature of {where} is not valid.")
     return signer, files
-
-
-@contextmanager
-def _key_file(pem: bytes) -> Iterator[Path]:
-    """model-signing reads keys only from files. This one has no name, so not even a kill leaves it behind."""
-    with tempfile.TemporaryFile() as file:
-        file.write(pem)
-        file.seek(0)
-        yield Path(f"/dev/fd/{file.fileno()}")
