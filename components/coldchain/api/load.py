@@ -13,12 +13,11 @@ import numpy as np
 from coldchain.api.pull import pull
 from coldchain.api.verify import verify
 from coldchain.config.job import Machine
-from coldchain.config.requirements import missing
 from coldchain.config.settings import Config, load_settings
 from coldchain.config.targets import TARGETS
 from coldchain.runtimes.arrays import Array, Arrays, Runner, as_array, numpy_dtype
 from coldchain.runtimes.domain import declining_errors, first_that_answers
-from coldchain.runtimes.variants import by_speed, load_variant
+from coldchain.runtimes.variants import by_speed, cannot_run, load_variant
 from coldchain_registry.bundle import Bundle, Domain, InputLimits, TensorSpec, shape_fits
 from coldchain_registry.errors import MissingExtra, UsageError, suggestion
 
@@ -116,10 +115,7 @@ def _candidates(bundle: Bundle, wanted: str | None) -> list[str]:
         skipped = bundle.manifest.skipped.get(wanted)
         why = f" It was left out: {skipped}" if skipped else suggestion(wanted, variants)
         raise UsageError(f"The bundle has no variant {wanted!r}.{why}")
-    reasons = {
-        name: missing(variants[name].target, to_write=False)
-        for name in (by_speed(variants) if wanted is None else [wanted])
-    }
+    reasons = {name: cannot_run(variants[name]) for name in (by_speed(variants) if wanted is None else [wanted])}
     if usable := [name for name, reason in reasons.items() if reason is None]:
         return usable
     raise MissingExtra(next(iter(reasons.values())))

@@ -77,6 +77,9 @@ def _flags(
     litert_tf_ops: Annotated[
         bool, Option("--litert-tf-ops", help="Let LiteRT use TensorFlow ops where it has no builtin.")
     ] = False,
+    split: Annotated[
+        bool, Option("--split", help="Keep preprocessing that a target lacks in TensorFlow, in front of its file.")
+    ] = False,
 ) -> None: ...
 
 

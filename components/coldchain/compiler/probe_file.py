@@ -32,6 +32,8 @@ class Probe:
     tolerances: Arrays = field(default_factory=dict)
     ties: Arrays = field(default_factory=dict)
     """How far each element of an output may move with how a tie between the source's scores is broken."""
+    between: Arrays = field(default_factory=dict)
+    """What the front of each split target hands to the rest, as TARGET/NAME."""
 
     @property
     def size(self) -> int:
@@ -78,6 +80,11 @@ def read_probes(path: Path, contract: Contract) -> Iterator[Probe]:
             yield Probe(cast(Origin, origin), **parts)
 
 
+def read_inputs(path: Path, contract: Contract) -> Iterator[Probe]:
+    """The probes without their outputs, which the file need not hold."""
+    return read_probes(path, Contract(inputs=contract.inputs, outputs={}))
+
+
 def write_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Array]) -> None:
     """Like `np.savez`, for any name, and with no date, so that the same arrays give the same bytes."""
     for name, value in arrays.items():
@@ -87,7 +94,7 @@ def write_arrays(archive: zipfile.ZipFile, arrays: Mapping[str, Array]) -> None:
 
 
 def _write(archive: zipfile.ZipFile, number: int, probe: Probe) -> None:
-    for part in ("inputs", "outputs", "scales", "tolerances", "ties"):
+    for part in ("inputs", "outputs", "scales", "tolerances", "ties", "between"):
         prefix = f"{number:05}/{probe.origin}/{part}"
         write_arrays(archive, {f"{prefix}/{name}": _storable(value) for name, value in getattr(probe, part).items()})
 

@@ -5,8 +5,8 @@ import json
 import os
 import shutil
 import weakref
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,10 @@ from coldchain.runtimes.arrays import Arrays, Json, Runner, numpy_dtype
 from coldchain.runtimes.domain import (
     declining_errors,
     first_that_answers,
-    with_domain_output,
-    within_domain,
 )
+from coldchain.runtimes.opening import Runtime, open_variant
 
-RUNTIMES: dict[str, Callable[[Path, Json, Json], AbstractContextManager[Runner]]] = {}
+RUNTIMES: dict[str, Runtime] = {}
 """The copy in a bundle ends with the runtime of each of its targets."""
 
 if __name__.startswith("coldchain_loader"):
@@ -44,10 +43,9 @@ class FrozenModel:
         weakref.finalize(self, self._stack.close)
         self.run = first_that_answers([partial(self._open, folder, variants[name]) for name in names])
 
-    def _open(self, folder: Path, variant: Mapping[str, Any]) -> Runner:
-        in_file = with_domain_output(self.contract, variant.get("domain"))
-        run = self._stack.enter_context(RUNTIMES[variant["target"]](folder / variant["file"], in_file, {}))
-        return declining_errors(within_domain(run, variant), variant["target"])
+    def _open(self, folder: Path, variant: Json) -> Runner:
+        loading = open_variant(RUNTIMES[variant["target"]], folder, variant, self.contract, {})
+        return declining_errors(self._stack.enter_context(loading), variant["target"])
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Arrays:
         """Take named arrays, a DataFrame, or the only input's array; return the named outputs."""

@@ -1,29 +1,31 @@
 """Choosing among the variants of a bundle, and loading one."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from coldchain.config.job import Machine
+from coldchain.config.requirements import missing
 from coldchain.config.targets import TARGETS
 from coldchain.runtimes.arrays import Runner
-from coldchain.runtimes.domain import with_domain_output, within_domain
+from coldchain.runtimes.opening import open_variant
 from coldchain_registry.bundle import Contract, Variant
 
 
-@contextmanager
 def load_variant(
     bundle: Path, variant: Variant, contract: Contract, machine: Machine, threads: int = 0, checking: bool = True
-) -> Iterator[Runner]:
+) -> AbstractContextManager[Runner]:
     """Load a variant on the CPU. The runner raises `OutsideDomain` for an input that the variant declines."""
-    fields, options = (
-        variant.model_dump(),
-        {"threads": threads, "cpu_only": True, "machine": machine, "checking": checking},
+    options = {"threads": threads, "cpu_only": True, "machine": machine, "checking": checking}
+    return open_variant(
+        TARGETS[variant.target].find_runtime(), bundle, variant.model_dump(), contract.model_dump(), options
     )
-    in_file = with_domain_output(contract.model_dump(), fields["domain"])
-    with TARGETS[variant.target].find_runtime()(bundle / variant.file, in_file, options) as run:
-        yield within_domain(run, fields)
+
+
+def cannot_run(variant: Variant) -> str | None:
+    """None if all that a variant needs is installed, or else a sentence that says what to install."""
+    return missing(variant.target, to_write=False) or (variant.front and missing("graphdef")) or None
 
 
 def by_speed(variants: Mapping[str, Variant]) -> list[str]:

@@ -13,7 +13,7 @@ from coldchain.config.targets import TARGETS, Target
 from coldchain_registry.bundle import Contract, Manifest
 from coldchain_registry.bundle.digests import json_digest
 
-_SHARED = [f"coldchain.runtimes.{name}" for name in ("arrays", "domain", "pyfunc")]
+_SHARED = [f"coldchain.runtimes.{name}" for name in ("arrays", "domain", "opening", "pyfunc")]
 _OWN_IMPORT = re.compile(r"^from coldchain\.runtimes\.\w+ import (\([^)]*\)|.*)\n", re.MULTILINE)
 
 

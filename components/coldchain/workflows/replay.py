@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from coldchain import builder
-from coldchain.config.requirements import installed_versions, missing
+from coldchain.config.requirements import installed_versions
 from coldchain.config.settings import Settings
 from coldchain.isolation import Child, ChildCrashed, ChildRaised
+from coldchain.runtimes.variants import cannot_run
 from coldchain_registry.audit import Finding, Note, Remark
 from coldchain_registry.bundle import Manifest
 from coldchain_registry.errors import ColdchainError
@@ -16,7 +17,7 @@ def replay_bundle(settings: Settings, child: Child, bundle: Path, subject: str) 
     manifest, machine = Manifest.read(bundle), settings.machine()
     replayed, remarks = 0, list[Remark]()
     for name, variant in manifest.variants.items():
-        if (obstacle := missing(variant.target, to_write=False)) is None:
+        if (obstacle := cannot_run(variant)) is None:
             try:
                 what, seconds = f"Replaying {name}", machine.time_limit_seconds
                 failures = child.call(builder.replay, bundle, name, machine, what=what, seconds=seconds)

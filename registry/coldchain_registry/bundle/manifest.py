@@ -101,6 +101,8 @@ class Variant(Record):
     target: str
     precision: str = "float32"
     file: str
+    front: str | None = None
+    """If the model is split, the GraphDef that computes the inputs of `file`. It needs TensorFlow."""
     size_bytes: int
     notes: list[str] = []
     """Where this variant differs from the contract."""

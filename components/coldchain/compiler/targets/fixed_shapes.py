@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from coldchain.compiler.probe_file import Probe, read_probes, write_probes
+from coldchain.compiler.probe_file import Probe, read_inputs, write_probes
 from coldchain_registry.bundle import Contract, Variant, shape_fits
 
 InputShapes = dict[str, tuple[int | None, ...]]
@@ -16,7 +16,7 @@ def shapes_to_try(reference: Path, contract: Contract, *, any_rank: bool) -> lis
     unknown = [name for name, spec in contract.inputs.items() if spec.shape is None]
     if not unknown:
         return [{}]
-    probes = read_probes(reference, contract)
+    probes = read_inputs(reference, contract)
     first = next(probes)  # the user's samples come first
     ranks: InputShapes = {name: (None,) * first.inputs[name].ndim for name in unknown}
     channels = {
@@ -37,5 +37,5 @@ def fitting_probes(reference: Path, contract: Contract, variant: Variant) -> Ite
         return
     with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
         file = Path(scratch, reference.name)
-        write_probes(file, (probe for probe in read_probes(reference, contract) if fits(probe, variant.input_shapes)))
+        write_probes(file, (probe for probe in read_inputs(reference, contract) if fits(probe, variant.input_shapes)))
         yield file

@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+import tensorflow as tf
+
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor
 from coldchain_registry.errors import Refused
@@ -13,7 +15,11 @@ _MOST_OPS = 12
 
 
 class LacksOps(Refused):
-    """No change of shapes would help."""
+    """No change of shapes would help. `nodes` names those of the main graph that hold the ops."""
+
+    def __init__(self, message: str, nodes: Collection[str] = ()) -> None:
+        super().__init__(message)
+        self.nodes = nodes
 
 
 def require_ops(graph: Graph, runtime: str, lacking: Collection[str], advice: str = "") -> None:
@@ -31,9 +37,15 @@ def refuse_nodes(graph: Graph, runtime: str, culprits: Sequence[Node], advice: s
     lines = [f"{op}, in {_some(list(names))}" for op, names in list(layers.items())[:_MOST_OPS]]
     if len(layers) > _MOST_OPS:
         lines.append(f"and {len(layers) - _MOST_OPS} other ops")
-    ways_out = [_cut(graph, culprits), advice, "Or leave this target out: graphdef runs the whole model."]
+    guilty = {id(node) for node in culprits}
+
+    def holds(node: Node) -> bool:
+        return id(node) in guilty or any(holds(inner) for name in node.functions() for inner in graph.functions[name])
+
+    holders = [node.name for node in graph.main if holds(node)]
+    ways_out = [_cut(graph.main, holders), advice, "Or leave this target out: graphdef runs the whole model."]
     headline = f"{runtime} lacks ops that the model uses: {', '.join(list(layers)[:_MOST_OPS])}."
-    raise LacksOps("\n  ".join([headline, *lines, *filter(None, ways_out)]))
+    raise LacksOps("\n  ".join([headline, *lines, *filter(None, ways_out)]), holders)
 
 
 def require_distinct_names(graph: Graph, runtime: str) -> None:
@@ -41,39 +53,38 @@ def require_distinct_names(graph: Graph, runtime: str) -> None:
     if shared := sorted(graph.contract.inputs.keys() & graph.contract.outputs.keys()):
         raise LacksOps(
             f'"{shared[0]}" is the name of an input and of an output, and in {runtime} a name means one tensor.\n'
-            f"  Rename the output, with --output result={shared[0]}."
+            f"  Rename the output, with --output result={shared[0]}.",
+            [Tensor.parse(graph.contract.inputs[name].tensor).node for name in shared],
         )
 
 
-def _cut(graph: Graph, culprits: Sequence[Node]) -> str:
-    """Suggest cutting off the side of these nodes that holds fewer of the model's weights."""
-    body, guilty = graph.main, {id(node) for node in culprits}
-
-    def holds(node: Node) -> bool:
-        return id(node) in guilty or any(holds(inner) for name in node.functions() for inner in graph.functions[name])
+def _cut(body: Body, names: Sequence[str]) -> str:
+    """Suggest cutting off the side of these nodes that holds fewer of the model's weights, if one tensor joins them."""
 
     def weights(names: set[str]) -> int:
         values = (body.nodes[tensor.node].value for name in names for tensor in body.nodes[name].inputs)
         return sum(value.size for value in values if value is not None and value.dtype.kind == "f")
 
-    names = [node.name for node in body if holds(node)]
     before, after = body.ancestors(names), body.descendants(names)
     if weights(before) > weights(after):
         kept = {tensor for name in after for tensor in body.nodes[name].inputs if tensor.node not in after}
-        return f"Do that postprocessing outside the model, and cut the graph before it with --output {_end(body, kept)}"
+        return _advice(body, kept, "postprocessing", "before it with --output")
     for node in body.in_order():  # preprocessing goes on until it gives floats, or ids that pick floats
         gives_floats = any(dtype.is_floating for _, dtype in node.outputs())
         follows = all(tensor.node in before or tensor.node not in after for tensor in node.inputs)
         if node.name in after and follows and not gives_floats:
             before.add(node.name)
     fed = {tensor for node in body if node.name not in before for tensor in node.inputs if tensor.node in before}
-    return f"Do that preprocessing outside the model, and cut the graph after it with --input {_end(body, fed)}"
+    return _advice(body, fed, "preprocessing", "after it with --input")
 
 
-def _end(body: Body, crossing: set[Tensor]) -> str:
-    """The tensor to cut at, if it is just one. A frozen table's nodes go by the name of their lookup."""
-    tensors = [str(tensor) for tensor in crossing if body.nodes[tensor.node].value is None]
-    return "features=" + re.sub(r"(LookupTableFind\w*)/.*", r"\1", tensors[0]) if len(tensors) == 1 else "NAME=TENSOR"
+def _advice(body: Body, crossing: set[Tensor], work: str, where: str) -> str:
+    """A frozen table's nodes go by the name of their lookup."""
+    tensors = [tensor for tensor in crossing if body.nodes[tensor.node].value is None]
+    if len(tensors) != 1 or body.dtype(tensors[0]) == tf.variant:
+        return ""
+    name = re.sub(r"(LookupTableFind\w*)/.*", r"\1", str(tensors[0]))
+    return f"Do that {work} outside the model, and cut the graph {where} features={name}"
 
 
 def _some(names: list[str]) -> str:

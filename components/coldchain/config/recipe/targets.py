@@ -20,6 +20,7 @@ class TargetOptions(Options):
     batch_size: Annotated[int, Field(ge=1, le=65536)] = 1
     threads: Annotated[int, Field(ge=1, le=1024)] = 1
     litert_tf_ops: bool = False
+    split: bool = False
 
     @field_validator("targets")
     @classmethod

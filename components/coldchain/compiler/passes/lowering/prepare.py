@@ -19,7 +19,7 @@ _NO_TARGET_HAS = decompositions_for(
 )  # fmt: skip
 
 
-def prepare(graph: Graph) -> Graph:
+def with_functional_flow(graph: Graph) -> Graph:
     """A copy of `graph` with functional control flow, TensorLists for TensorArrays, and no control inputs."""
     graph = graph.copy()
     rewired = bool(graph.functions) or any(node.after or node.op.endswith("Merge") for node in graph.main)
@@ -28,6 +28,12 @@ def prepare(graph: Graph) -> Graph:
     graph.prune()
     if rewired:
         _tidy(graph)
+    return graph
+
+
+def prepare(graph: Graph) -> Graph:
+    """A copy of `graph` with functional control flow, and without the ops that no target has."""
+    graph = with_functional_flow(graph)
     lower_once(graph, multiply_by_reciprocals, round_quotients)
     lower(graph, branches_for_case, _NO_TARGET_HAS, decompose_batch_norm)
     return graph

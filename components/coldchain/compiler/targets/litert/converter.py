@@ -6,7 +6,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from coldchain.compiler.graph.tf_private import SavedModel
-from coldchain.compiler.probe_file import read_probes
+from coldchain.compiler.probe_file import read_inputs
 from coldchain.compiler.targets import Failure, failure
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import MissingExtra
@@ -31,7 +31,7 @@ def convert_graph(
         if precision == "float16":
             converter.target_spec.supported_types = [tf.float16]
         if precision == "int8" and calibration:
-            converter.representative_dataset = lambda: (probe.inputs for probe in read_probes(calibration, contract))
+            converter.representative_dataset = lambda: (probe.inputs for probe in read_inputs(calibration, contract))
         file.write_bytes(converter.convert())
         interpreter = Interpreter(str(file))
         if tf_ops:

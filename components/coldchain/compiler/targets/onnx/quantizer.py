@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from coldchain.compiler.graph.errors import brief
-from coldchain.compiler.probe_file import read_probes
+from coldchain.compiler.probe_file import read_inputs
 from coldchain.compiler.targets.onnx.converter import all_graphs
 from coldchain.config.targets import TARGETS
 from coldchain.runtimes.arrays import Arrays
@@ -45,7 +45,7 @@ def quantize_file(full: Path, file: Path, calibration: Path, precision: str, con
                 model, file, ["MatMul", "Gemm", "LSTM", "Gather"], per_channel=True, reduce_range=True
             )
         else:
-            feeds = (probe.inputs for probe in read_probes(calibration, contract))
+            feeds = (probe.inputs for probe in read_inputs(calibration, contract))
             # Weights of seven bits cannot overflow the 16-bit sums of processors that lack VNNI.
             quantization.quantize_static(
                 model,
