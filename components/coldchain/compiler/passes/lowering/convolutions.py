@@ -28,6 +28,20 @@ def known_channels(graph: Graph) -> bool:
     return changed
 
 
+def state_grouped_channels(graph: Graph) -> None:
+    """A converter that has lost the number of channels, as after SpaceToBatchND, does not see the groups.
+
+    Run this last, since optimizing would undo it.
+    """
+    for body in graph.bodies() if "SpaceToBatchND" in graph.op_counts() else ():
+        shapes = Shapes(graph, body)
+        for node in (node for node in body if node.op == "Conv2D" and node.attr("data_format") == "NHWC"):
+            image, kernel = (shapes[tensor] for tensor in node.inputs)
+            if image and kernel and image[-1] and image[-1] != kernel[-2]:
+                code = partial(_reshaped, len(image), image[-1])
+                (node.inputs[0],) = build(graph, body, f"{node.name}/input", code, node.inputs[:1], shapes)
+
+
 def _reshaped(rank: int, channels: int, image: Any) -> Any:
     return tf.reshape(image, [*(tf.shape(image)[axis] for axis in range(rank - 1)), channels])
 

@@ -3,6 +3,7 @@
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.passes.lowering.batch_norm import decompose_batch_norm
 from coldchain.compiler.passes.lowering.branches_for_case import branches_for_case
+from coldchain.compiler.passes.lowering.class_names import tabulate_class_names
 from coldchain.compiler.passes.lowering.decompositions import decompositions_for
 from coldchain.compiler.passes.lowering.division import multiply_by_reciprocals, round_quotients
 from coldchain.compiler.passes.lowering.functional_flow import functional_flow
@@ -35,7 +36,7 @@ def prepare(graph: Graph) -> Graph:
     """A copy of `graph` with functional control flow, and without the ops that no target has."""
     graph = with_functional_flow(graph)
     lower_once(graph, multiply_by_reciprocals, round_quotients)
-    lower(graph, branches_for_case, _NO_TARGET_HAS, decompose_batch_norm)
+    lower(graph, branches_for_case, tabulate_class_names, _NO_TARGET_HAS, decompose_batch_norm)
     return graph
 
 

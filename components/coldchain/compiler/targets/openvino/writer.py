@@ -9,6 +9,7 @@ from coldchain.compiler.graph.matching import producer
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor
 from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs_unless_a_spectrum
+from coldchain.compiler.passes.lowering.convolutions import state_grouped_channels
 from coldchain.compiler.passes.lowering.decompositions import decompositions_for, repairs_for
 from coldchain.compiler.passes.lowering.decompositions.sampling import exact_sampling
 from coldchain.compiler.passes.lowering.dense_lists import dense_lists
@@ -76,8 +77,9 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written
     )
     lower(graph, exact_sampling, unpadded_suppression, _DECOMPOSITIONS)
     wrap_narrow_integers(graph)
-    lower_once(graph, repairs_for("Atan2", "UnsortedSegmentMax"), round_each_step, float_remainders(exact_fmod))
+    lower_once(graph, repairs_for("Atan2", "Tile", "UnsortedSegmentMax"), round_each_step, float_remainders(exact_fmod))
     lower_once(graph, _divide_integers_exactly, repairs_for("Greater", "GreaterEqual"))
+    state_grouped_channels(graph)
     _separate_outputs(graph.main)
     run_converter(convert_graph, graph, file, runtime="OpenVINO", machine=machine)
     return Written(notes, domain)

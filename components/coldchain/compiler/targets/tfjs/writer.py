@@ -80,7 +80,7 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine, *, halve_w
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, unpadded_suppression)
     lower(graph, partial(split_groups, op="Conv2D"), complex_pairs_unless_a_spectrum)
     lower(graph, string_tables(scan_keys), static_lists, dense_lists, exact_sampling, _DECOMPOSITIONS)
-    lower_once(graph, float_remainders(_fmod), repairs_for("Atan2", "TopKV2"))
+    lower_once(graph, float_remainders(_fmod), repairs_for("Atan2", "GatherV2", "TopKV2"))
     lower_once(graph, repairs_for("BroadcastTo", "SelectV2"))
     _require_room(graph)
     lacking = [node for body in graph.bodies() for node in body if not _runs(body, node)]

@@ -72,6 +72,18 @@ def _top_k(node: Node, x: Any, count: Any) -> Any:
     return tf.where(tf.abs(values) < x.dtype.max, values, values * 2), places
 
 
+def _gather_text(node: Node, x: Any, indices: Any, axis: Any) -> Any:
+    """TF.js picks text with GatherNd alone."""
+    if x.dtype != tf.string or tf.get_static_value(axis) != 0 or node.attr("batch_dims"):
+        return None
+    return tf.raw_ops.GatherNd(params=x, indices=tf.expand_dims(indices, -1))
+
+
+def _tile_flags(node: Node, x: Any, multiples: Any) -> Any:
+    """OpenVINO cannot select by flags that were tiled."""
+    return tf.not_equal(tf.tile(tf.cast(x, tf.int32), multiples), 0) if x.dtype == tf.bool else None
+
+
 def _of_floats(rule: Rule) -> Rule:
     return lambda node, *inputs: rule(*inputs) if inputs[0].dtype.is_floating else None
 
@@ -79,6 +91,7 @@ def _of_floats(rule: Rule) -> Rule:
 RULES: dict[str, Rule] = {
     "Atan2": _atan2,
     "BroadcastTo": _broadcast,
+    "GatherV2": _gather_text,
     # OpenVINO takes "greater" for "not at most", which NaN is too.
     "Greater": _of_floats(lambda x, y: tf.less(y, x)),
     "GreaterEqual": _of_floats(lambda x, y: tf.less_equal(y, x)),
@@ -88,6 +101,7 @@ RULES: dict[str, Rule] = {
     "SegmentMin": _sorted_segments,
     "SelectV2": _select,
     "Sum": _integer_sum,
+    "Tile": _tile_flags,
     "TopKV2": _top_k,
     "UnsortedSegmentMax": _unsorted_segments,
     "UnsortedSegmentMin": _unsorted_segments,
