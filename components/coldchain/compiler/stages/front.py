@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from coldchain.compiler.graph.graphdef import to_graph_def
 from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.graph.session import graph_def_runner
+from coldchain.compiler.graph.session import graph_runner
 from coldchain.compiler.probe_file import Probe, amend_probes, read_inputs, write_probes
 from coldchain.compiler.targets import graphdef
 from coldchain.compiler.targets.domain.tested_ops import TESTED_OPS
@@ -52,6 +51,6 @@ def add_front(front: Graph, variants: Mapping[str, Variant], work: Work, machine
 
 
 def _through(front: Graph, probes: Path) -> Iterator[tuple[Probe, Arrays]]:
-    with graph_def_runner(to_graph_def(front), front.contract) as run:
+    with graph_runner(front) as run:
         for probe in read_inputs(probes, front.contract):
             yield probe, run(probe.inputs)

@@ -82,7 +82,7 @@ def _advice(body: Body, crossing: set[Tensor], work: str, where: str) -> str:
     """A frozen table's nodes go by the name of their lookup."""
     tensors = [tensor for tensor in crossing if body.nodes[tensor.node].value is None]
     if len(tensors) != 1 or body.dtype(tensors[0]) == tf.variant:
-        return ""
+        return f"Do that {work} outside the model."
     name = re.sub(r"(LookupTableFind\w*)/.*", r"\1", str(tensors[0]))
     return f"Do that {work} outside the model, and cut the graph {where} features={name}"
 

@@ -1,5 +1,6 @@
 """Rows for loops, branches, lists and text."""
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -24,6 +25,14 @@ def _hashed(x):
     return tf.while_loop(
         lambda i, _: i < tf.size(x), lambda i, total: (i + 1, (total * 31 + x[i]) % 1000003), (0, tf.zeros([], x.dtype))
     )[1]
+
+
+def _ids(dtype):
+    """Both signs of every length, and the ends of the type."""
+    limits, calls = np.iinfo(dtype), [[7, -42, 0, 9, -10, 100, 2024], []]
+    calls += [[sign * (10**power * 3 // 7 + 10 ** (power - 1)) for sign in (1, -1)] for power in range(1, 19)]
+    calls += [[limits.min, limits.max], [10**9 - 1, -(10**9)]]
+    return [np.array(call, dtype) for call in calls if all(limits.min <= item <= limits.max for item in call)]
 
 
 def _words(split):
@@ -64,6 +73,12 @@ ROWS = [
         tf.strings.to_number,
         [as_array(np.array(words, str)) for words in (["1.5", "-2"], [], ["1e3", " 4", "nan"])],
     ),
+    row("AsString/of a class", lambda x: tf.strings.as_string(tf.argmax(x, 1)[:, None]), _BATCHES),
+    *(
+        row(f"StringToHashBucketFast/of {dtype}", keras.layers.Hashing(1009), _ids(dtype))
+        for dtype in ("int32", "int64")
+    ),
+    row("SparseCross", lambda x: keras.layers.HashedCrossing(1009)((x, x // 3)), _ids("int64")),
     row("StringJoin", lambda x: tf.strings.join([x, x], "-"), _TEXTS),
     row("StringLower", tf.strings.lower, _TEXTS),
     row("StringUpper", tf.strings.upper, _TEXTS),

@@ -213,6 +213,7 @@ _ROWS = [
         [x for x in _IMAGES if x.shape[1] > 2],
     ),
     row("Conv2D/narrower than its stride", lambda x: tf.nn.conv2d(x, normal(1, 2, 4, 2), 3, "SAME"), _IMAGES),
+    row("Conv2D/grouped and dilated", lambda x: tf.nn.convolution(x, normal(3, 2, 4), dilations=2), floats(2, 8, 4)),
     row("Conv2D/dilated", lambda x: tf.nn.conv2d(x, normal(3, 2, 4, 2), 1, "SAME", dilations=2), _IMAGES),
     row(
         "DepthwiseConv2dNative",

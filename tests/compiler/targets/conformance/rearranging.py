@@ -103,6 +103,7 @@ ROWS = [
     row("Split", lambda x: tf.split(x, 3, -1), _BATCHES),
     row("SplitV", lambda x: tf.split(x, [1, -1, 0], 1), _MATRICES),
     row("Tile", lambda x: [tf.tile(x, [2, 3]), tf.tile(x, [1, tf.shape(x)[0]])], _MATRICES),
+    row("Tile/flags", lambda x: tf.where(tf.tile(x[:, :1] > 0, [1, 6]), x, 0.0), _BATCHES),
     row("BroadcastTo", lambda x: tf.broadcast_to(x[:, :1], tf.shape(x)), _MATRICES),
     row("BroadcastArgs", lambda x: tf.broadcast_dynamic_shape(tf.shape(x), [1, 1, 1]), _MATRICES),
     row("Pad", lambda x: tf.pad(x, [[1, 0], [2, 3]]), _MATRICES),

@@ -42,7 +42,7 @@ _REFUSED = {
     "tfjs": """
         AdjustHue, AdjustSaturation, ApproximateEqual, AsString, BiasAddV1, BitwiseAnd/int32, BitwiseAnd/int64,
         BitwiseOr/int32, BitwiseOr/int64, BitwiseXor/int32, BitwiseXor/int64, CTCGreedyDecoder,
-        ConjugateTranspose, DynamicStitch, Empty, GRUBlockCell, GatherV2/text, IRFFT2D,
+        ConjugateTranspose, DynamicStitch, Empty, GRUBlockCell, IRFFT2D,
         ImageProjectiveTransformV3, Invert/int32, Invert/int64, InvertPermutation, LSTMBlockCell,
         LeftShift/int32, LeftShift/int64, MatrixDeterminant, MaxPoolV2, RFFT2D, RGBToHSV, RaggedGather,
         RaggedRange, RaggedTensorToSparse, RaggedTensorToTensor, ResizeArea/any size, ResizeBicubic/any size,

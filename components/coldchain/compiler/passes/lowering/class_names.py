@@ -11,7 +11,7 @@ from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.graph.shapes import Shapes
 from coldchain.compiler.passes.lowering.rules import build
 
-_KEEPING_VALUES = ("Cast", "ExpandDims", "Identity", "Reshape", "Squeeze")
+_KEEPING_VALUES = ("Cast", "ExpandDims", "Identity", "Reshape", "Squeeze", "StridedSlice")
 
 
 def tabulate_class_names(graph: Graph) -> bool:

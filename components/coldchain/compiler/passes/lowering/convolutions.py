@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from coldchain.compiler.graph.model import Graph
-from coldchain.compiler.graph.shapes import nodes_with_shapes
+from coldchain.compiler.graph.shapes import Shapes, nodes_with_shapes
 from coldchain.compiler.passes.lowering.rules import build
 
 _OPS = frozenset({"Conv2D", "Conv3D", "DepthwiseConv2dNative"})

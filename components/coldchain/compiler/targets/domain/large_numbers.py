@@ -58,7 +58,7 @@ def _result(node: Node, port: int, inputs: list[Magnitude]) -> Magnitude:
     if node.value is not None:
         bound = max(-float(node.value.min(initial=0)), float(node.value.max(initial=0)))
         return Magnitude(bound, bound <= _LARGEST_FACTOR)
-    if node.op == "StringToHashBucketFast":
+    if node.op == "StringToHashBucketFast" or (node.op, port) == ("SparseCross", 1):
         return Magnitude(node.attr("num_buckets"))
     if node.op in SIZE_OPS or node.op in ("TensorListReserve", "EmptyTensorList"):
         return Magnitude(position if node.op in SIZE_OPS else 0, True)

@@ -19,6 +19,7 @@ from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import float_remainders
 from coldchain.compiler.passes.lowering.einsum import matmul_for_einsum
 from coldchain.compiler.passes.lowering.float_types import compute_in_float32
+from coldchain.compiler.passes.lowering.hashing import hash_integers
 from coldchain.compiler.passes.lowering.known_layers import rewrite_gelus, rewrite_layer_norms
 from coldchain.compiler.passes.lowering.prepare import lower, lower_once, prepare
 from coldchain.compiler.passes.lowering.rules import apply_rules
@@ -79,6 +80,7 @@ def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) 
     lower_once(graph, exact_tails("Sigmoid", "Erfc"))
     lower(graph, fuse_recurrent)
     domain = restrict(graph, replace(_QUIRKS, has_float64=tf.float64 not in lacking))
+    lower(graph, hash_integers(tf.int64))
     notes = compute_in_float32(graph, lacking, kept_in_contract=[tf.float16, tf.float64])
     rewrite_layer_norms(graph, layer_norm)
     rewrite_gelus(graph)

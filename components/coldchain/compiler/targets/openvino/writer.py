@@ -16,6 +16,7 @@ from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import exact_fmod, float_remainders, long_division, round_each_step
 from coldchain.compiler.passes.lowering.einsum import matmul_for_einsum
 from coldchain.compiler.passes.lowering.float_types import compute_in_float32
+from coldchain.compiler.passes.lowering.hashing import hash_integers
 from coldchain.compiler.passes.lowering.known_layers import arithmetic_layer_norm, rewrite_gelus, rewrite_layer_norms
 from coldchain.compiler.passes.lowering.narrow_integers import wrap_narrow_integers
 from coldchain.compiler.passes.lowering.prepare import lower, lower_once, prepare
@@ -68,6 +69,7 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written
     graph = prepare(graph)
     lower_once(graph, exact_tails("Erf", "Erfc", "Softplus"))
     domain = restrict(graph, _QUIRKS)
+    lower(graph, hash_integers(tf.int32))
     notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64], kept_in_contract=[tf.float16, tf.float64])
     rewrite_layer_norms(graph, arithmetic_layer_norm)
     rewrite_gelus(graph)

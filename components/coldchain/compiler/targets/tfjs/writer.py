@@ -19,6 +19,7 @@ from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import float_remainders
 from coldchain.compiler.passes.lowering.einsum import matmul_for_einsum
 from coldchain.compiler.passes.lowering.float_types import compute_in_float32
+from coldchain.compiler.passes.lowering.hashing import hash_integers
 from coldchain.compiler.passes.lowering.narrow_integers import wrap_narrow_integers
 from coldchain.compiler.passes.lowering.prepare import lower, lower_once, prepare
 from coldchain.compiler.passes.lowering.static_lists import static_lists
@@ -76,6 +77,7 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine, *, halve_w
     graph = prepare(graph)
     lower_once(graph, exact_tails("Erf", "Erfc"))
     domain = restrict(graph, _QUIRKS)
+    lower(graph, hash_integers(tf.int32))
     notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64])
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, unpadded_suppression)
     lower(graph, partial(split_groups, op="Conv2D"), complex_pairs_unless_a_spectrum)

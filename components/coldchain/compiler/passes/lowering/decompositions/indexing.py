@@ -79,6 +79,15 @@ def _sparse_product(node: Node, indices: Any, values: Any, shape: Any, dense: An
     )
 
 
+def _sparse_to_dense(node: Node, indices: Any, shape: Any, values: Any, default: Any) -> Any:
+    """It gathers, so that it works for values of any type. Place 0 holds the default."""
+    if indices.shape.rank != 2 or values.shape.rank != 1:
+        return None
+    numbers = tf.cast(tf.range(tf.size(values)) + 1, tf.float32)
+    places = tf.scatter_nd(tf.cast(indices, tf.int32), numbers, tf.cast(shape, tf.int32))
+    return tf.gather(tf.concat([default[None], values], 0), tf.cast(places, tf.int32))
+
+
 def _sparse_reshape(node: Node, indices: Any, shape: Any, wanted: Any) -> Any:
     if not (shape.shape.is_fully_defined() and wanted.shape.is_fully_defined()):
         return None
@@ -157,6 +166,7 @@ RULES: dict[str, Rule] = {
     "SparseSegmentSqrtN": _sparse_segments,
     "SparseSegmentSum": _sparse_segments,
     "SparseTensorDenseMatMul": _sparse_product,
+    "SparseToDense": _sparse_to_dense,
     "TensorScatterAdd": lambda node, x, places, values: x + tf.scatter_nd(places, values, tf.shape(x, places.dtype)),
     "TopKV2": _top_k,
     "UnsortedSegmentSum": _unsorted_sum,
