@@ -23,6 +23,7 @@ _COLOURS = [
 ]
 _HEIGHTS = [normal(1, height, 3, 1) for height in (28, 1, 2, 3, 7, 14, 26, 52, 76, 100, 224, 416, 480, 500, 960, 1080)]
 _SEQUENCES = floats(2, 5, 3, free=(0, 1), sizes=(0, 1, 4))
+_RECORDINGS = floats(400, 2, sizes=(29, 100, 149, 150))
 _SIGNALS = floats(2, 16)
 _CORNERS = {"half_pixel_centers": True}, {"align_corners": True}, {}
 
@@ -170,6 +171,11 @@ def _complex(x):
     return tf.complex(x, x[:, ::-1])
 
 
+def _mfcc(x):
+    power = raw.AudioSpectrogram(input=x, window_size=100, stride=50, magnitude_squared=True)
+    return raw.Mfcc(spectrogram=power, sample_rate=8000, filterbank_channel_count=10, dct_coefficient_count=6)
+
+
 def _greedy(x):
     x = tf.transpose(x, [1, 0, 2])
     return raw.CTCGreedyDecoder(
@@ -299,6 +305,8 @@ _ROWS = [
     _suppression("NonMaxSuppressionV5", score_threshold=0.25, soft_nms_sigma=0.0),
     _suppression("NonMaxSuppressionV5", score_threshold=0.25, soft_nms_sigma=0.5),
     row("CombinedNonMaxSuppression", _combined, _detections()),
+    row("AudioSpectrogram", lambda x: raw.AudioSpectrogram(input=x, window_size=30, stride=16), _RECORDINGS),
+    row("Mfcc", _mfcc, _RECORDINGS, tolerance=3e-4),
     row("RFFT", lambda x: _parts(tf.signal.rfft(x)), _SIGNALS),
     row("RFFT/padded", lambda x: _parts(tf.signal.rfft(x, [20])) + _parts(tf.signal.rfft(x, [8])), _SIGNALS),
     row("ComplexAbs", lambda x: tf.abs(tf.signal.rfft(x)), _SIGNALS),

@@ -10,6 +10,7 @@ from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.passes.lowering.decompositions import (
     accurate,
     arithmetic,
+    audio,
     images,
     indexing,
     layers,
@@ -22,7 +23,7 @@ from coldchain.compiler.passes.lowering.rules import apply_rules
 
 DECOMPOSITIONS = {
     op: rule
-    for module in (accurate, arithmetic, images, indexing, layers, rearranging, sampling, windows)
+    for module in (accurate, arithmetic, audio, images, indexing, layers, rearranging, sampling, windows)
     for op, rule in module.RULES.items()
 }
 
