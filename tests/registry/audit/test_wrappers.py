@@ -30,6 +30,6 @@ def test_the_audit_fails_until_a_newer_export_takes_its_place(shop):
 
 
 def test_the_export_of_an_earlier_release_is_not_reused(shop, monkeypatch):
-    with installed(monkeypatch, coldchain="0.1.0"):
+    with installed(monkeypatch, coldchain="0.0.1"):
         old = export(shop, PICKLED)
     assert coldchain.export(old.source).key != old.key

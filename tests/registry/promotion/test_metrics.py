@@ -147,7 +147,7 @@ def test_a_bundle_that_was_signed_with_the_runs_last_value_is_judged_by_its_own(
     monkeypatch.setattr(
         pipeline, "SourceInfo", lambda training, **rest: earlier(training=training.model_copy(update=as_before), **rest)
     )
-    with installed(monkeypatch, coldchain="0.1.0"):
+    with installed(monkeypatch, coldchain="0.0.1"):
         exports = [exported(shop, f"models:/{model}") for model in (weak, strong)]
     assert [(signed(item), gate(item).verdict) for item in exports] == [(0.99, "fail"), (0.99, "pass")]
     assert [note.subject for note in coldchain.audit().notes] == [exports[0].uri] and findings() == []
