@@ -5,7 +5,16 @@ import tomllib
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import AliasChoices, Field, PositiveFloat, PrivateAttr, SecretStr, ValidationError, model_validator
+from pydantic import (
+    AliasChoices,
+    Field,
+    PositiveFloat,
+    PrivateAttr,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from coldchain.config.connections import Connections
@@ -51,7 +60,8 @@ class Settings(BaseSettings):
     home: Path = Path(".coldchain")
     tracking_uri: str | None = Field(None, validation_alias=AliasChoices("MLFLOW_TRACKING_URI", "tracking_uri"))
     store: str | None = None
-    signing_key: Path | None = None
+    signing_key: Path | str | None = None
+    """A file, or as a string the URI of a key in KMS."""
     signing_key_pem: SecretStr | None = None
     trusted_keys: Path | None = None
     tfjs_packages: Path | None = None
@@ -62,6 +72,11 @@ class Settings(BaseSettings):
     @classmethod
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[PydanticBaseSettingsSource, ...]:
         return sources["env_settings"], sources["init_settings"]
+
+    @field_validator("signing_key")
+    @classmethod
+    def _file_unless_uri(cls, key: Path | str | None) -> Path | str | None:
+        return Path(key) if isinstance(key, str) and "://" not in key else key
 
     @property
     def connections(self) -> Connections:

@@ -132,7 +132,16 @@ class Services:
     def _configured_key(self) -> Signer | None:
         if secret := self.settings.signing_key_pem:
             return SigningKey.from_pem(secret.get_secret_value().encode(), "signing_key_pem")
-        return _read_key(self.settings.signing_key) if self.settings.signing_key else None
+        key = self.settings.signing_key
+        return _read_key(key) if isinstance(key, Path) else self._kms_key
+
+    @cached_property
+    def _kms_key(self) -> Signer | None:
+        if not isinstance(uri := self.settings.signing_key, str):
+            return None
+        from coldchain_registry.signing.kms import KmsKey  # only those who use AWS wait for boto3's import
+
+        return KmsKey(uri)
 
     def _made_home(self) -> Path:
         try:
