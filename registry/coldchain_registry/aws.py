@@ -21,3 +21,8 @@ def code_of(error: ClientError) -> str:
 def is_temporary(error: ClientError) -> bool:
     status = status_of(error)
     return status >= 500 or status in (408, 429) or code_of(error).removeprefix("KMS.") in _TEMPORARY
+
+
+def is_denied(error: ClientError) -> bool:
+    """Whether the login is good and lacks a permission."""
+    return code_of(error).removeprefix("KMS.") in ("AccessDenied", "AccessDeniedException")

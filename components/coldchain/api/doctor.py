@@ -16,8 +16,10 @@ from coldchain.runtimes.tfjs.packages import tfjs_packages
 from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import CheckFailed, ColdchainError, MissingExtra, UsageError
+from coldchain_registry.publish.signers import is_new
 from coldchain_registry.shortages import reporting_shortages
 from coldchain_registry.store import Store, in_parallel
+from coldchain_registry.store.roles import PROBE
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +42,8 @@ class _Absent(Exception):
 def doctor(*, config: Config = None) -> list[Diagnosis]:
     """Check the settings, MLflow, the store, the keys, the extras and Node. Every fault is reported, none raised.
 
-    It creates no database and no key. It writes two small objects below the store's `staging/` and deletes them.
+    It creates no database and no key. It tries each permission in S3 that the `role` in the settings needs. Unless that
+    role never writes, it also writes two small objects below the store's `staging/` and deletes them.
     """
     try:
         services = Services(config)
@@ -83,8 +86,12 @@ def _store(services: Services) -> str:
     location = services.store_location
     if "://" not in location and not Path(location).exists():
         raise _Absent(f"No folder {location} yet. Run `coldchain init`, or set COLDCHAIN_STORE.")
+    allowed = _permissions(services)
+    if services.settings.role in ("reader", "gc"):
+        is_new(services.store)  # fails unless the store can be listed
+        return f"{location}{allowed}"
     log.info("Writing to the store")
-    prefix = f"staging/doctor-{uuid.uuid4().hex}"
+    prefix = f"staging/{PROBE}{uuid.uuid4().hex}"
     fault = _conditional_write_fault(services.store, prefix)
     services.store.delete_below(prefix)
     if fault:
@@ -92,7 +99,22 @@ def _store(services: Services) -> str:
             f"{location} does not honour conditional writes: {fault}. Exports and promotions could overwrite each "
             "other. Use a server that honours If-None-Match, such as AWS S3 or SeaweedFS 4.18 and later."
         )
-    return f"{location}, conditional writes are honoured"
+    return f"{location}, conditional writes are honoured{allowed}"
+
+
+def _permissions(services: Services) -> str:
+    """Raise unless a bucket allows all that the role needs. Returns what to add to the store's diagnosis."""
+    from coldchain_registry.store.s3 import S3Store  # boto3 is slow to import
+    from coldchain_registry.store.s3_permissions import denied_permissions
+
+    settings, store = services.settings, services.store
+    role = settings.role or ("signer" if settings.signing_key or settings.signing_key_pem else None)
+    if role is None or not isinstance(store, S3Store):
+        return ""
+    log.info("Trying the permissions of the role %s", role)
+    if denied := denied_permissions(store, role):
+        raise UsageError("\n  ".join([f"The role {role} needs permissions that these credentials lack:", *denied]))
+    return f", the role {role} has its permissions"
 
 
 def _conditional_write_fault(store: Store, prefix: str) -> str | None:
@@ -110,8 +132,13 @@ def _keys(services: Services) -> str:
     trusted = services.trusted
     if services.own_key is None and services.may_generate_key:
         raise _Absent("No signing key yet. Run `coldchain init`, or set COLDCHAIN_SIGNING_KEY.")
-    if services.own_key is None and trusted and "://" not in services.store_location:
+    if (role := services.settings.role) not in (None, "signer"):
+        if not trusted:
+            raise UsageError(f"The role {role} trusts no key. Put the signers' public keys in the trusted_keys folder.")
+        return f"trusted keys: {len(trusted)}"
+    if role is None and services.own_key is None and trusted and "://" not in services.store_location:
         raise _Absent(f"No signing key, so this can only read, with trusted keys: {len(trusted)}.")
+    services.signer.sign("application/vnd.coldchain.doctor", b"")  # KMS may show a key that it will not sign with
     return f"signs with {services.signer.id[:16]}, trusted keys: {len(trusted)}"
 
 
@@ -125,6 +152,8 @@ def _airflow(services: Services) -> str:
 def _target(target: str, services: Services) -> str:
     machine = services.settings.machine()
     if reason := missing(target):
+        if services.settings.role in ("reader", "gc"):
+            raise _Absent(reason)
         if target == "graphdef":
             raise MissingExtra(reason)
         needed_by = [name for name, recipe in services.settings.models.items() if target in recipe.targets]

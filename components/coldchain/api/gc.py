@@ -24,6 +24,8 @@ class Collection(Record):
     """Past their grace period: removed if `deleted`, and otherwise only listed."""
     recent: list[Garbage]
     """Kept, since they may belong to an attempt that is still under way."""
+    kept_as_versions: bool = False
+    """The bucket is versioned: what was removed takes up room until a lifecycle rule expires it."""
 
 
 def gc(*, delete: bool = False, grace_hours: float = 24, config: Config = None) -> Collection:
@@ -33,8 +35,14 @@ def gc(*, delete: bool = False, grace_hours: float = 24, config: Config = None) 
     """
     if not 0 <= grace_hours <= MAX_GRACE_HOURS:
         raise UsageError(f"The grace period must be from 0 to {MAX_GRACE_HOURS:,} hours.")
-    old, young = collect(Services(config).registry, timedelta(hours=grace_hours), delete=delete)
-    return Collection(deleted=delete, leftovers=list(map(_summed, old)), recent=list(map(_summed, young)))
+    registry = Services(config).registry
+    old, young = collect(registry, timedelta(hours=grace_hours), delete=delete)
+    return Collection(
+        deleted=delete,
+        leftovers=list(map(_summed, old)),
+        recent=list(map(_summed, young)),
+        kept_as_versions=registry.store.keeps_deleted,
+    )
 
 
 def _summed(leftover: Leftover) -> Garbage:

@@ -74,6 +74,8 @@ def gc(
         _section(title, [f"{item.prefix}: {item.what}, {decimal(item.size_bytes)}" for item in items])
         for title, items in groups.items()
     ]
+    if result.kept_as_versions:
+        parts.append("The bucket is versioned: these take up room until a lifecycle rule expires their old versions.")
     return Outcome(result, "\n\n".join(filter(None, parts)) or "The store has no leftovers")
 
 

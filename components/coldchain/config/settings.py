@@ -25,6 +25,7 @@ from coldchain_registry.errors import UsageError
 from coldchain_registry.mlflow.environment import environment_lock
 from coldchain_registry.options import reject_unknown_keys, usage_error
 from coldchain_registry.promotion.policy import Policy, Watch
+from coldchain_registry.store.roles import Role
 
 DEFAULT_FILE = Path("coldchain.toml")
 MAX_FILE_BYTES = 4 << 20
@@ -60,6 +61,9 @@ class Settings(BaseSettings):
     home: Path = Path(".coldchain")
     tracking_uri: str | None = Field(None, validation_alias=AliasChoices("MLFLOW_TRACKING_URI", "tracking_uri"))
     store: str | None = None
+    store_kms_key: str | None = None
+    role: Role | None = None
+    """What this machine does, so that `doctor` tries what that needs. It grants and forbids nothing."""
     signing_key: Path | str | None = None
     """A file, or as a string the URI of a key in KMS."""
     signing_key_pem: SecretStr | None = None

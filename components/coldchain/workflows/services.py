@@ -47,7 +47,7 @@ class Services:
 
     @cached_property
     def store(self) -> Store:
-        return open_store(self.store_location, self.settings.connections.s3)
+        return open_store(self.store_location, self.settings.connections.s3, self.settings.store_kms_key)
 
     @property
     def is_embedded(self) -> bool:

@@ -1,17 +1,21 @@
 """What failed attempts leave in the store, as distinct from what is published."""
 
+import logging
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from coldchain_registry.errors import VerificationFailed
+from coldchain_registry.errors import UsageError, VerificationFailed
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
 from coldchain_registry.promotion.log import examine_log, logged_names
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import read_manifest
 from coldchain_registry.store import Store, StoredObject, in_parallel
+from coldchain_registry.store.roles import PROBE
+
+logger = logging.getLogger(__name__)
 
 SOURCE_IN_USE = "source."
 """An attempt that will need `sources/DIGEST` later says so with an empty file `staging/ATTEMPT/source.DIGEST`."""
@@ -46,14 +50,22 @@ def find_leftovers(store: Store, bundles: Collection[str], sources: Collection[s
         for digest, objects in (_grouped(store, "sources") if sources is not None else {}).items()
         if digest not in (sources or ()) and _is_digest(digest)
     ]
-    ours = ("staging/", "bundles/", "sources/")
-    uploads = [item for item in store.unfinished() if item.key.startswith(ours)]
-    return found + [Leftover(item.key, "an unfinished upload", [item]) for item in uploads]
+    if (uploads := store.unfinished()) is None:
+        logger.info("Unfinished uploads are not listed: that needs s3:ListBucketMultipartUploads")
+    ours = re.compile(rf"(staging|bundles|sources)/|\w+/{PROBE}[0-9a-f]{{32}}$")
+    return found + [
+        Leftover(item.key, "an unfinished upload", [item]) for item in uploads or () if ours.match(item.key)
+    ]
 
 
 def collect(registry: Registry, grace: timedelta, *, delete: bool) -> tuple[list[Leftover], list[Leftover]]:
     """The leftovers that are past their grace period, removed if `delete`, and those that are not."""
     cutoff = datetime.now(UTC) - grace  # taken first: what is committed from here on is younger than this
+    if registry.store.unfinished() is None:
+        raise UsageError(
+            f"Cannot list the unfinished uploads in {registry.store.url('')}, so nothing was removed.\n"
+            "  Allow this role s3:ListBucketMultipartUploads on the bucket."
+        )
     bundles, sources = _published(registry)
     leftovers = find_leftovers(registry.store, bundles, sources)
     in_use = {

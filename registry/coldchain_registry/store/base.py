@@ -70,6 +70,9 @@ def in_parallel(read: Callable[[_Item], _Result], items: Iterable[_Item]) -> lis
 class Store(ABC):
     """Keys to bytes. Nothing is ever overwritten: the only write is create-if-absent."""
 
+    keeps_deleted = False
+    """Whether a deletion has shown that the store keeps the bytes, as a versioned bucket does."""
+
     @abstractmethod
     def url(self, key: str) -> str: ...
 
@@ -88,8 +91,8 @@ class Store(ABC):
     @abstractmethod
     def delete(self, key: str) -> None: ...
 
-    def unfinished(self) -> Sequence[StoredObject]:
-        """Uploads that take up room and that no listing shows."""
+    def unfinished(self) -> Sequence[StoredObject] | None:
+        """Uploads that take up room and that no listing shows. None if we are not allowed to ask."""
         return ()
 
     def discard(self, stored: StoredObject) -> None:

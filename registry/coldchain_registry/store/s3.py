@@ -1,9 +1,11 @@
 """A store in an S3 bucket. `If-None-Match` makes create-if-absent atomic."""
 
+import base64
+import hashlib
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -13,28 +15,28 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 
+from coldchain_registry.aws import CLIENT, code_of, is_denied, is_temporary, status_of
 from coldchain_registry.errors import Unavailable, UsageError
 from coldchain_registry.store.base import CHUNK_BYTES, MissingObject, S3Access, Store, StoredObject, safe_relative
 
-# A dead or silent server is reported within 30 seconds.
-_CLIENT = Config(
-    connect_timeout=4,
-    read_timeout=10,
-    retries={"mode": "standard", "total_max_attempts": 2},
-    request_checksum_calculation="when_required",  # servers differ on checksums, and we read every write back
-)
+# Servers differ on the newer checksums. All know Content-MD5, which a bucket with Object Lock requires.
+_CLIENT = CLIENT.merge(Config(request_checksum_calculation="when_required"))
 _CONFLICT_TRIES = 6
 MULTIPART_BYTES = 64 << 20
 PART_BYTES = 16 << 20
 _MAX_PARTS = 10_000
 
 
-def _status(error: ClientError) -> int:
-    return int(error.response["ResponseMetadata"]["HTTPStatusCode"])
+def _content_md5(chunks: Iterable[bytes]) -> str:
+    hasher = hashlib.md5(usedforsecurity=False)
+    for chunk in chunks:
+        hasher.update(chunk)
+    return base64.b64encode(hasher.digest()).decode()
 
 
 class S3Store(Store):
-    def __init__(self, location: str, access: S3Access) -> None:
+    def __init__(self, location: str, access: S3Access, kms_key: str | None = None) -> None:
+        self.encryption = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms_key} if kms_key else {}
         self.location = location.rstrip("/")
         self.bucket, _, prefix = self.location.removeprefix("s3://").partition("/")
         self.prefix = f"{prefix}/" if prefix else ""
@@ -50,75 +52,85 @@ class S3Store(Store):
     def require_reachable(self) -> None:
         """Ask for an absent key, with a shorter time-out than a transfer has."""
         client = self._new_client(config=_CLIENT.merge(Config(read_timeout=4)))
-        with suppress(MissingObject), self._translated("exports/none"):
-            client.get_object(**self._address("exports/none"))
+        with suppress(MissingObject), self.translated("exports/none"):
+            client.get_object(**self.address("exports/none"))
 
     def create(self, key: str, content: BinaryIO) -> bool:
         size = content.seek(0, os.SEEK_END)
-        with self._translated(key):
+        with self.translated(key):
             for attempt in range(_CONFLICT_TRIES):
                 content.seek(0)
                 try:
                     if size > MULTIPART_BYTES:
                         return self._create_in_parts(key, content, size)
-                    self.client.put_object(**self._address(key), Body=content, IfNoneMatch="*")
+                    md5 = _content_md5(iter(partial(content.read, CHUNK_BYTES), b""))
+                    content.seek(0)
+                    self.client.put_object(
+                        **self.address(key), **self.encryption, Body=content, ContentMD5=md5, IfNoneMatch="*"
+                    )
                     return True
                 except ClientError as error:
-                    if _status(error) == 412:
+                    if status_of(error) == 412:
                         return False
                     # 409: another conditional write is under way. NoSuchUpload: our resent request found its upload
                     # finished, which the next round sees.
-                    if _status(error) != 409 and error.response["Error"].get("Code") != "NoSuchUpload":
+                    if status_of(error) != 409 and code_of(error) != "NoSuchUpload":
                         raise
                 time.sleep(0.1 * 2**attempt)
         raise Unavailable(f"{self.url(key)} is being written by others. Try again.")
 
     def chunks(self, key: str) -> Iterator[bytes]:
-        with self._translated(key):
-            yield from self.client.get_object(**self._address(key))["Body"].iter_chunks(CHUNK_BYTES)
+        with self.translated(key):
+            yield from self.client.get_object(**self.address(key))["Body"].iter_chunks(CHUNK_BYTES)
 
     def list(self, prefix: str) -> Iterator[StoredObject]:
-        with self._translated(prefix):
+        with self.translated(prefix):
             pages = self.client.get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=self.bucket, Prefix=f"{self.prefix}{safe_relative(prefix)}/"):
                 for item in page.get("Contents", []):
-                    yield StoredObject(item["Key"].removeprefix(self.prefix), item["Size"], item["LastModified"])
+                    if item["Size"] or not item["Key"].endswith("/"):  # consoles write an empty key for each folder
+                        yield StoredObject(item["Key"].removeprefix(self.prefix), item["Size"], item["LastModified"])
 
     def delete(self, key: str) -> None:
-        with self._translated(key):
-            self.client.delete_object(**self._address(key))
+        """Names no version, so a versioned bucket only hides the object, which Object Lock allows."""
+        with self.translated(key):
+            self.keeps_deleted |= bool(self.client.delete_object(**self.address(key)).get("DeleteMarker"))
 
-    def unfinished(self) -> Sequence[StoredObject]:
-        with self._translated(""):
+    def unfinished(self) -> Sequence[StoredObject] | None:
+        with self.translated(""):
             pages = self.client.get_paginator("list_multipart_uploads").paginate(Bucket=self.bucket, Prefix=self.prefix)
-            # Without a starting time there is no telling that an upload is abandoned, so it counts as new.
-            return [
-                StoredObject(
-                    item["Key"].removeprefix(self.prefix), 0, item.get("Initiated", datetime.now(UTC)), item["UploadId"]
-                )
-                for page in pages
-                for item in page.get("Uploads", [])
-            ]
+            try:
+                uploads = [item for page in pages for item in page.get("Uploads", [])]
+            except ClientError as error:
+                if is_denied(error):
+                    return None
+                raise
+        now = datetime.now(UTC)  # without a starting time there is no telling that an upload is abandoned
+        return [
+            StoredObject(item["Key"].removeprefix(self.prefix), 0, item.get("Initiated", now), item["UploadId"])
+            for item in uploads
+        ]
 
     def discard(self, stored: StoredObject) -> None:
         if stored.upload is None:
             self.delete(stored.key)
             return
-        with self._translated(stored.key):
-            self.client.abort_multipart_upload(**self._address(stored.key), UploadId=stored.upload)
+        with self.translated(stored.key):
+            self.client.abort_multipart_upload(**self.address(stored.key), UploadId=stored.upload)
 
     def _create_in_parts(self, key: str, content: BinaryIO, size: int) -> bool:
         """boto3's own multipart transfer cannot be made conditional."""
-        address = self._address(key)
+        address = self.address(key)
         first = self.client.list_objects_v2(Bucket=self.bucket, Prefix=address["Key"], MaxKeys=1).get("Contents", [])
         if any(item["Key"] == address["Key"] for item in first):
             return False
-        upload = address | {"UploadId": self.client.create_multipart_upload(**address)["UploadId"]}
+        upload = address | {"UploadId": self.client.create_multipart_upload(**address, **self.encryption)["UploadId"]}
         part_bytes = max(PART_BYTES, math.ceil(size / _MAX_PARTS))
         try:
             parts = []
             for number in range(1, math.ceil(size / part_bytes) + 1):
-                sent = self.client.upload_part(**upload, PartNumber=number, Body=content.read(part_bytes))
+                part = content.read(part_bytes)
+                sent = self.client.upload_part(**upload, PartNumber=number, Body=part, ContentMD5=_content_md5([part]))
                 parts.append({"PartNumber": number, "ETag": sent["ETag"]})
             self.client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}, IfNoneMatch="*")
         except BaseException:
@@ -127,20 +139,21 @@ class S3Store(Store):
             raise
         return True
 
-    def _address(self, key: str) -> dict[str, str]:
+    def address(self, key: str) -> dict[str, str]:
         return {"Bucket": self.bucket, "Key": self.prefix + safe_relative(key)}
 
     @contextmanager
-    def _translated(self, key: str) -> Iterator[None]:
+    def translated(self, key: str) -> Iterator[None]:
+        """Turn boto3's errors into ours."""
         try:
             yield
         except ClientError as error:
-            code = error.response["Error"].get("Code")
+            code = code_of(error)
             if code == "NoSuchKey":
                 raise MissingObject(f"{self.url(key)} is missing from the store.") from error
             if code == "NoSuchBucket":
                 raise UsageError(f"The store's bucket {self.bucket!r} does not exist. Create it first.") from error
-            if _status(error) >= 500 or _status(error) in (408, 429):
+            if is_temporary(error):
                 raise Unavailable(f"The store {self.location} is unavailable: {error}") from error
             raise UsageError(f"The store {self.location} refused a request for {key}: {error}") from error
         except (NoCredentialsError, ParamValidationError) as error:
