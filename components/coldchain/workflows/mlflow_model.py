@@ -31,13 +31,18 @@ def write_mlflow_model(folder: Path, manifest: Manifest) -> None:
 
     runtimes = {package for target in targets.values() for package in target.runtime_packages}
     pins = [f"{name}=={version}" for name, version in manifest.toolchain.items() if name in runtimes]
-    (folder / "requirements.txt").write_text("\n".join(["mlflow", "numpy", *pins, ""]), encoding="utf-8")
+    requirements = ["mlflow", "numpy", *pins]
+    (folder / "requirements.txt").write_text("\n".join([*requirements, ""]), encoding="utf-8")
     python = platform.python_version()
     environment = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
     (folder / "python_env.yaml").write_text(yaml.safe_dump(environment), encoding="utf-8")
+    # The pins are repeated, since MLflow shares one environment among all models whose conda files are the same.
+    conda = {"channels": ["conda-forge"], "dependencies": [f"python={python}", "pip", {"pip": requirements}]}
+    (folder / "conda.yaml").write_text(yaml.safe_dump({"name": "coldchain-model", **conda}), encoding="utf-8")
 
     model, contract = Model(model_uuid=None), Contract.read(folder)
-    flavor = {"env": {"virtualenv": "python_env.yaml"}, "python_version": python, "config": {"variant": "graphdef"}}
+    environments = {"virtualenv": "python_env.yaml", "conda": "conda.yaml"}
+    flavor = {"env": environments, "python_version": python, "config": {"variant": "graphdef"}}
     model.add_flavor("python_function", loader_module=module, code="code", **flavor)
     sides = (contract.inputs, contract.outputs)
     # MLflow's schemas cannot express an unknown rank, a scalar or bfloat16; the loader converts inputs itself.

@@ -11,7 +11,7 @@ from coldchain_registry.shortages import raise_if_shortage
 
 _BUNDLE_FILES = {
     "manifest.json", "signature.json", "checks.json", "probes.npz", "state.npz", "report.html",
-    "provenance.json", "model.sig", "MLmodel", "requirements.txt", "python_env.yaml", "code",
+    "provenance.json", "model.sig", "MLmodel", "requirements.txt", "python_env.yaml", "conda.yaml", "code",
 }  # fmt: skip
 
 

@@ -7,6 +7,9 @@ from pathlib import Path
 from coldchain_registry.bundle import PROVENANCE_FILE, Manifest, Record
 from coldchain_registry.bundle.digests import FileDigests
 
+FOLDER_DIGEST = "coldchainFolderSha256"
+"""The name of our digest of a folder. To in-toto, `sha256` is that of one file's bytes."""
+
 
 class Invocation(Record):
     """The attempt that built a bundle, and the Airflow run if it was part of one."""
@@ -33,7 +36,7 @@ def write_provenance(folder: Path, manifest: Manifest, files: FileDigests, invoc
                     "airflow": invocation.airflow,
                 },
                 "resolvedDependencies": [
-                    {"uri": source.uri, "digest": {"sha256": source.digest}, "annotations": annotations}
+                    {"uri": source.uri, "digest": {FOLDER_DIGEST: source.digest}, "annotations": annotations}
                 ],
             },
             "runDetails": {

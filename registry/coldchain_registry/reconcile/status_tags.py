@@ -35,22 +35,43 @@ _MAX_REASON_LENGTH = 4000
 
 
 class _Status(Record):
+    """People see a status on MLflow's page, so it is written as `failing; tries: 2; not before: ...`."""
+
+    def text(self) -> str:
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        parts = [fields.pop("state")]
+        for name, value in fields.items():
+            inner = {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+            parts += [f"{label.replace('_', ' ')}: {item}" for label, item in inner.items()]
+        return "; ".join(parts)
+
     @classmethod
     def _in(cls, tags: Mapping[str, str], tag: str) -> Self | None:
-        try:
-            return cls.model_validate_json(tags[tag]) if tag in tags else None
+        text = tags.get(tag, "")
+        try:  # earlier releases wrote JSON
+            return cls.model_validate_json(text) if text.startswith("{") else cls.model_validate(_fields(text))
         except ValidationError:
             return None
 
 
+def _fields(text: str) -> dict[str, object]:
+    state, *parts = text.split("; ")
+    plain, nested = {"state": state}, dict[str, dict[str, str]]()
+    for part in parts:
+        label, _, value = part.partition(":")
+        outer, _, name = label.replace(" ", "_").rpartition(".")
+        (nested.setdefault(outer, {}) if outer else plain)[name] = value.strip()
+    return {**plain, **nested}
+
+
 class ExportStatus(_Status):
-    version: str
-    """A digest of the version's identity, since copying a version in MLflow copies its tags."""
-    recipe: str
     state: Literal["exported", "refused", "failing"]
-    key: str | None = None
     tries: int = 0
     not_before: AwareDatetime | None = None
+    key: str | None = None
+    recipe: str
+    version: str
+    """A digest of the version's identity, since copying a version in MLflow copies its tags."""
 
 
 class FollowStatus(_Status):
@@ -137,7 +158,7 @@ def follow_status(source: Model, alias: str, after: str) -> FollowStatus | None:
 
 def set_follow_status(tracking: "Tracking", name: str, alias: str, status: FollowStatus, detail: str) -> None:
     describe_follow(tracking, name, status.source.number, alias, detail)
-    tracking.set_model_tag(name, f"{FOLLOW_TAG}.{alias}", status.model_dump_json())
+    tracking.set_model_tag(name, f"{FOLLOW_TAG}.{alias}", status.text())
 
 
 def describe_follow(tracking: "Tracking", name: str, number: int, alias: str, detail: str) -> None:
@@ -149,4 +170,4 @@ def _identity(version: Version) -> str:
 
 
 def _set(tracking: "Tracking", version: Version, status: ExportStatus) -> None:
-    tracking.set_tag(version.name, version.number, STATE_TAG, status.model_dump_json(exclude_defaults=True))
+    tracking.set_tag(version.name, version.number, STATE_TAG, status.text())
