@@ -14,7 +14,9 @@ from pathlib import Path
 
 import pytest
 
-for name in [name for name in os.environ if name.startswith(("COLDCHAIN_", "MLFLOW_", "AWS_", "AIRFLOW"))]:
+for name in [
+    name for name in os.environ if name.startswith(("COLDCHAIN_", "MLFLOW_", "AWS_", "AIRFLOW", "OPENLINEAGE"))
+]:
     del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",

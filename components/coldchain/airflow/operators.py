@@ -11,6 +11,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from coldchain.airflow.connections import read_connections
 from coldchain.isolation import ChildRaised
+from coldchain.workflows.openlineage import Step, datasets_of
 from coldchain_registry.errors import ColdchainError, is_outage
 from coldchain_registry.mlflow.model_uri import ModelUri, without_login
 from coldchain_registry.shortages import reporting_shortages
@@ -89,6 +90,7 @@ class ColdchainOperator(BaseOperator):
         )
         self.step, self.arguments, self.config, self.with_key = step, dict(arguments or {}), config, with_key
         self.subject = self.link = ""
+        self._lineage_steps: list[Step] = []
 
     def execute(self, context: Context) -> Any:
         from coldchain.workflows.services import shared_services
@@ -96,11 +98,18 @@ class ColdchainOperator(BaseOperator):
         try:
             with reporting_shortages():
                 services = shared_services(self.config, read_connections(with_key=self.with_key))
+                services.lineage_steps = self._lineage_steps = []
                 return self.step(Call(services, context, self), **self.arguments)
         except (ColdchainError, ChildRaised) as error:
             if is_outage(error):
                 raise
             fail(context, str(error))
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        """What the task read and wrote. Airflow's OpenLineage provider asks for it, and sends it."""
+        from airflow.providers.openlineage.extractors import OperatorLineage
+
+        return OperatorLineage(**datasets_of(self._lineage_steps))
 
 
 def fail(context: Context, reason: str) -> NoReturn:

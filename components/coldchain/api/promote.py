@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from coldchain.config.settings import Config, Settings
+from coldchain.workflows.lineage_steps import announce_move
 from coldchain.workflows.services import Services, current_user
 from coldchain_registry.errors import UsageError, suggestion
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
@@ -45,6 +46,7 @@ def promote(
     result = promoting.promote(services.registry, candidate, move, policy, signer)
     if result.outcome == "refused" and not dry_run:
         raise GatesFailed(result)
+    announce_move(services, result)
     return result
 
 

@@ -1,6 +1,7 @@
 """`rollback`: give an alias back to its previous holder."""
 
 from coldchain.config.settings import Config
+from coldchain.workflows.lineage_steps import announce_move
 from coldchain.workflows.services import Services, current_user
 from coldchain_registry.promotion.moves import Move, Promotion
 from coldchain_registry.promotion.rollback import roll_back
@@ -22,4 +23,6 @@ def rollback(
     move = Move(alias, current_user() if by is None else by, reason, operation=operation)
     services = Services(config)
     signer = services.signer
-    return roll_back(services.registry, name, move, signer)
+    result = roll_back(services.registry, name, move, signer)
+    announce_move(services, result)
+    return result

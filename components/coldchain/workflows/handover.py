@@ -8,10 +8,12 @@ import hashlib
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from coldchain.config.job import Work
 from coldchain.config.recipe import Recipe
 from coldchain.workflows import pipeline
+from coldchain.workflows.lineage_steps import announce_export
 from coldchain.workflows.services import Services
 from coldchain.workflows.stages import STAGES
 from coldchain_registry.audit.leftovers import SOURCE_IN_USE
@@ -74,6 +76,7 @@ def build(services: Services, ticket: Ticket, stage: str) -> Ticket:
 
 
 def publish(services: Services, ticket: Ticket) -> Export:
+    started = datetime.now(UTC)
     with ticket.attempt.recording_failure(lambda: services.tracking), pipeline.scratch_work() as work:
         if record := read_record(services.store, ticket.key):  # an earlier try may have got as far as cleaning up
             export = register(services.registry, record)
@@ -82,6 +85,7 @@ def publish(services: Services, ticket: Ticket) -> Export:
             export = pipeline.publish(services, work)
     ticket.attempt.succeeded(services.tracking, export.key)
     _discard(services.store, ticket)
+    announce_export(services, export, started)
     return export
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from coldchain import builder
 from coldchain.config.job import Job, Work, publishing_toolchain, toolchain
 from coldchain.config.recipe import Recipe
+from coldchain.workflows.lineage_steps import announce_export
 from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain.workflows.services import Services
 from coldchain.workflows.stages import BUILD_STAGES
@@ -37,6 +38,7 @@ def attempt_at(services: Services, uri: ModelUri, override: Recipe | None) -> At
 
 def run(services: Services, attempt: Attempt, override: Recipe | None = None) -> Export:
     """Run every stage in one work folder."""
+    started = datetime.now(UTC)
     with scratch_work() as work:
         job = pull(services, work, attempt.uri, override)
         if not is_committed(services, job):
@@ -45,6 +47,7 @@ def run(services: Services, attempt: Attempt, override: Recipe | None = None) ->
                 keep_source(services.store, work.source, files)  # again, since gc may have taken an older copy
         export = publish(services, work)
     attempt.succeeded(services.tracking, export.key)
+    announce_export(services, export, started)
     return export
 
 

@@ -7,8 +7,10 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, zip_longest
 
+from coldchain.workflows.lineage_steps import announce_move
 from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import ColdchainError, Unavailable, is_outage
@@ -91,7 +93,9 @@ class Reconciler:
     def take(self, step: Step, by: str, approved_by: str | None = None) -> StepResult:
         services = self.services
         policy = services.settings.watch(step.model).policy.gates(step.alias)
-        result = take_step(services.registry, step, policy, lambda: services.signer, by, approved_by)
+        result = take_step(
+            services.registry, step, policy, lambda: services.signer, by, approved_by, partial(announce_move, services)
+        )
         log.info("%s", result.detail)
         return result
 

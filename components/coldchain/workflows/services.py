@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from coldchain.config.connections import Connections
 from coldchain.config.settings import Config, load_settings
+from coldchain.workflows.openlineage import Step
 from coldchain_registry.errors import UsageError
 from coldchain_registry.mlflow import embedded, private
 from coldchain_registry.publish.registry import Registry
@@ -30,6 +31,8 @@ class Services:
         self.home = self.settings.home.resolve()
         self.store_location = self.settings.store or str(self.home / "store")
         self.trusted_folder = self.settings.trusted_keys or self.home / "keys" / "trusted"
+        self.lineage_steps: list[Step] | None = None
+        """If a list, lineage is gathered in it for the caller to send, as Airflow does."""
 
     @cached_property
     def tracking(self) -> "Tracking":

@@ -35,9 +35,10 @@ def take_step(
     policy: AliasPolicy,
     signer: Callable[[], Signer],
     by: str,
-    approved_by: str | None = None,
+    approved_by: str | None,
+    announce: Callable[[Promotion], None],
 ) -> StepResult:
-    """Promote, or else record why not, so that the step is not pending any more."""
+    """Promote and `announce` it, or else record why not, so that the step is not pending any more."""
     if step.key is None:
         return _settle(registry, step, "held", f"The holder of {step.alias} already comes from this version.")
     try:
@@ -51,6 +52,7 @@ def take_step(
         return _settle(registry, step, "awaiting", detail, promotion)
     if promotion.failed:
         return _settle(registry, step, "refused", promotion.refusal(), promotion)
+    announce(promotion)
     detail = f"Promoted {promotion.uri} to {step.alias}."
     describe_follow(registry.tracking, step.model, step.status.source.number, step.alias, detail)
     return StepResult(subject=_subject(step), state="promoted", detail=detail, gates=promotion.gates)
