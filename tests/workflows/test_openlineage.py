@@ -45,6 +45,7 @@ def test_an_export_names_its_source_samples_and_bundle(shop, events):
     assert versions(end["outputs"]) == {export.location: export.digest, export.uri: export.digest}
 
 
+@pytest.mark.slow
 def test_each_move_of_an_alias_is_sent_once(shop, events):
     first = shop.promoted()
     coldchain.promote(first.name, first.version, "production")

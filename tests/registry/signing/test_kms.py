@@ -54,6 +54,7 @@ def new_key(kms, spec="ECC_NIST_P256", usage="SIGN_VERIFY"):
     return kms.create_key(KeySpec=spec, KeyUsage=usage)["KeyMetadata"]["Arn"]
 
 
+@pytest.mark.slow
 def test_a_release_signed_in_kms_is_read_with_the_public_key_alone(s3_shop, kms, monkeypatch):
     monkeypatch.delenv("COLDCHAIN_SIGNING_KEY")
     configure(f'signing_key = "{(uri := f"awskms:///{new_key(kms)}")}"')
@@ -115,6 +116,7 @@ def test_a_key_that_cannot_sign_is_a_usage_error(kms):
             KmsKey(uri)
 
 
+@pytest.mark.slow
 def test_a_failure_to_sign_has_its_exit_status_and_publishes_nothing(s3_shop, kms, cli, monkeypatch):
     monkeypatch.setenv("COLDCHAIN_SIGNING_KEY", f"awskms:///{new_key(kms)}")
     source, answer = s3_shop.source(), None

@@ -76,6 +76,7 @@ def test_a_failure_of_the_buckets_key_has_its_exit_status(s3_services, monkeypat
     assert error.value.exit_status == status
 
 
+@pytest.mark.slow
 def test_folder_keys_are_not_files_unless_they_hold_something(s3_shop):
     export, store = s3_shop.promoted(), s3_shop.store
     keys = [item["Key"] for item in store.client.list_objects_v2(Bucket=store.bucket)["Contents"]]
