@@ -202,6 +202,7 @@ _ROWS = [
         floats(3, 6),
     ),
     row("MatMul/after a logarithm", lambda x: tf.nn.relu(tf.math.log(x + 4) @ normal(6, 9)), floats(3, 6)),
+    row("MatMul/after pooling", lambda x: tf.nn.relu(tf.reduce_mean(x, 1) @ normal(3, 4)), _SEQUENCES),
     row("MatMul/int32", lambda x: x @ np.int32(normal(6, 5) * 2), integers("int32", 3, 6)),
     row("BatchMatMul", lambda x: raw.BatchMatMul(x=x, y=x, adj_y=True), _SEQUENCES),
     row(

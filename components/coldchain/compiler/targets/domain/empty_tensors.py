@@ -17,6 +17,7 @@ SELECTING_OPS = frozenset(
 )
 """How many items these give depends on the values that they get."""
 _SELECTION = ""
+_NEEDING_FINITE = ("MatMul", "Conv", "Einsum", "Softmax", "Arg", "TopK", "Relu")
 
 
 def limit_empty_tensors(conditions: Conditions) -> None:
@@ -53,9 +54,14 @@ def _may_average_no_window(conditions: Conditions, scope: str, node: Node) -> bo
 
 
 def _fails_on_empty(conditions: Conditions, scope: str, node: Node) -> bool:
-    """The extreme of no int64 values is itself one that needs 64 bits."""
-    too_wide = node.attr("T") == tf.int64 and not conditions.quirks.has_int64
-    return node.op in conditions.quirks.fails_on_empty or (too_wide and _may_reduce_nothing(conditions, scope, node))
+    """Reducing nothing gives NaN or an extreme value, which a layer cannot take, nor a runtime without int64."""
+    if not _may_reduce_nothing(conditions, scope, node):
+        return node.op in conditions.quirks.fails_on_empty
+    if not node.attr("T") or not node.attr("T").is_floating:
+        return node.attr("T") == tf.int64 and not conditions.quirks.has_int64
+    body = conditions.flow.bodies[scope]
+    later = (body.nodes[name] for name in body.descendants([node.name]))
+    return any(other.functions() or any(word in other.op for word in _NEEDING_FINITE) for other in later)
 
 
 def _is_dynamic(conditions: Conditions, place: Place) -> bool:

@@ -41,23 +41,22 @@ _SUMS = op_set("Add AddN AddV2 BiasAdd BiasAddV1 Cumsum Mean Sum")
 _DIVISIONS = op_set("Div DivNoNan FloorDiv Inv RealDiv Reciprocal TruncateDiv Xdivy")
 _LINEAR = MOVING_OPS | _SUMS | op_set("Cast Mul Neg RealDiv Square SquaredDifference Sub Abs")
 """A value that is not finite stays so through these."""
-_BOUNDED = op_set("Erf Erfc Atan Cos Sin Sign Softsign Tanh Relu6 Sigmoid")
+_BOUNDED = op_set("Atan Erf Erfc Relu6 Sigmoid Sign Tanh")
+"""These are finite even at the infinities."""
 _NEVER_NEGATIVE = op_set("Abs Cosh Erfc Exp Relu Relu6 Sigmoid Softmax Softplus Sqrt Rsqrt Square SquaredDifference")
-_PARTIAL = op_set("Acos Acosh Asin Atanh FloorMod Log1p Mod TruncateMod Xlog1py Xlogy")
+_REMAINDERS = op_set("FloorMod Mod TruncateMod")
+_PARTIAL = op_set("Acos Acosh Asin Atanh Log1p Xlog1py Xlogy")
 """These give NaN or an infinity for some finite values."""
 _CLAMPS = op_set("ClipByValue Maximum Minimum Relu Max Min") | _BOUNDED
-_UNCLAMPED = dict.fromkeys(("Maximum", "Max", "Relu"), ~Holds.MINUS_INF) | dict.fromkeys(
-    ("Minimum", "Min"), ~Holds.PLUS_INF
-)
+_UNCLAMPED = {
+    op: ~(Holds.PLUS_INF if "Min" in op else Holds.MINUS_INF) for op in op_set("Max Maximum Min Minimum Relu")
+}
 """What passes through those that clamp on one side only."""
 _TESTS = op_set("IsFinite IsInf IsNan")
-_TAKE_ANYTHING = (
-    _LINEAR | _DIVISIONS | _CLAMPS | _TESTS | SIZE_OPS | (_PARTIAL - op_set("FloorMod Mod TruncateMod"))
-    | op_set("""
-        Asinh Ceil Cosh Elu Equal Exp Expm1 Floor Greater GreaterEqual LeakyRelu Less LessEqual Log MulNoNan NotEqual
-        OnesLike Prod Rint Round Rsqrt Select SelectV2 Selu Sinh Softplus Sqrt Tan Where ZerosLike
-    """)
-)  # fmt: skip
+_TAKE_ANYTHING = _LINEAR | _DIVISIONS | _CLAMPS | _TESTS | SIZE_OPS | _PARTIAL | op_set("""
+    Asinh Ceil Cos Cosh Elu Equal Exp Expm1 Floor Greater GreaterEqual LeakyRelu Less LessEqual Log MulNoNan NotEqual
+    OnesLike Prod Rint Round Rsqrt Select SelectV2 Selu Sin Sinh Softplus Softsign Sqrt Tan Where ZerosLike
+""")  # fmt: skip
 _NO_NAN = op_set("ArgMax ArgMin TopKV2 Unique UniqueV2 UniqueWithCounts")
 
 
@@ -111,7 +110,6 @@ def _result(conditions: Conditions, place: Place, node: Node, inputs: list[Holds
     inputs = [kinds & ~_forbidden(conditions, node, port) for port, kinds in enumerate(inputs)]
     operands = [inputs[port] for port in operand_ports(node)] if op in _TAKE_ANYTHING else inputs
     held = reduce(or_, operands, _NONE)
-    constants = [conditions.flow.constant(Place(place.scope, tensor)) for tensor in node.inputs[:2]]
     if op in MOVING_OPS or op in ("Select", "SelectV2", "Minimum", "Max", "Min"):
         capped = op == "Minimum" and any(Holds.PLUS_INF not in kinds for kinds in operands)
         padded = "Pad" in op or "SpaceToBatch" in op or "TensorList" in op
@@ -126,31 +124,29 @@ def _result(conditions: Conditions, place: Place, node: Node, inputs: list[Holds
         pole = {"Log": Holds.MINUS_INF, "Sqrt": Holds.ZERO, "Rsqrt": _INFINITE}[op] if Holds.ZERO in held else _NONE
         own = {"Log": _FINITE, "Sqrt": _NONE, "Rsqrt": Holds.ZERO if Holds.PLUS_INF in held else _NONE}[op]
         return held & (Holds.NAN | Holds.PLUS_INF) | pole | own | (Holds.NAN if held & _BELOW_ZERO else _NONE)
-    special = _SPECIAL if held & _INFINITE else held & Holds.NAN
-    if op in _PARTIAL - op_set("FloorMod Mod TruncateMod") or (
-        op == "Pow" and not _is_plain_power(constants[1], inputs[0])
-    ):
-        special = _SPECIAL
-    elif op in _DIVISIONS or op in _PARTIAL:
-        if Holds.ZERO in operands[-1] and op != "DivNoNan":
-            special = _SPECIAL
-        elif len(operands) == 1 or not operands[0] & _INFINITE:
-            special = held & Holds.NAN
-    elif op in ("Exp", "Expm1", "Cosh", "Sinh") or (op == "Cast" and dtype == tf.float16):
-        special = held & Holds.NAN | (Holds.PLUS_INF if "Exp" in op else _INFINITE) if "Cast" not in op else special
-    elif op in _BOUNDED - op_set("Cos Sin Softsign") or (
-        op == "ClipByValue" and not (inputs[1] | inputs[2]) & _INFINITE
-    ):
-        special = held & Holds.NAN
-    elif op in ("Relu", "Softplus", "Abs", "Square"):
-        special = held & Holds.NAN | (Holds.PLUS_INF if held & _INFINITE else _NONE)
-    elif op in ("Cast", "Neg") or (op in ("Sub", "Mul") and any(c is not None and c.all() for c in constants)):
-        special = held & Holds.NAN | (_INFINITE if held & _INFINITE else _NONE)
-    elif op in ("Softmax", "LogSoftmax") and held & _INFINITE:
-        special = Holds.NAN | (Holds.MINUS_INF if op == "LogSoftmax" else _NONE)
+    constants = [conditions.flow.constant(Place(place.scope, tensor)) for tensor in node.inputs[:2]]
+    special = held & Holds.NAN | _arising(op, operands, constants)
     if op in _NEVER_NEGATIVE or (op == "Mul" and node.inputs[0] == node.inputs[1]):
         return special & ~Holds.MINUS_INF | Holds.ZERO
     return special | (held & _FINITE if op in ("Mul", "RealDiv", "Cast") and not special else _FINITE)
+
+
+def _arising(op: str, operands: list[Holds], constants: list[Any]) -> Holds:
+    """The values that are not finite which an op may give, apart from a NaN that it only passes on."""
+    if op in _PARTIAL or (op == "Pow" and not _is_plain_power(constants[1], operands[0])):
+        return _SPECIAL
+    if op in _DIVISIONS | _REMAINDERS:
+        by_zero = Holds.ZERO in operands[-1] and op != "DivNoNan"
+        return _SPECIAL if by_zero or (operands[1:] and operands[0] & _INFINITE) else _NONE
+    if op in ("Exp", "Expm1", "Cosh", "Sinh"):
+        return _INFINITE if op == "Sinh" else Holds.PLUS_INF
+    if op in _BOUNDED or not any(kinds & _INFINITE for kinds in operands[op == "ClipByValue" :]):
+        return _NONE
+    if op in ("Relu", "Softplus", "Abs", "Square"):
+        return Holds.PLUS_INF
+    if op in ("Cast", "Neg") or (op in ("Sub", "Mul") and any(c is not None and c.all() for c in constants)):
+        return _INFINITE
+    return _SPECIAL
 
 
 def _below(kinds: Holds) -> Holds:
