@@ -9,12 +9,12 @@ from coldchain_registry.errors import UsageError
 log = logging.getLogger(__name__)
 
 
-def pending_work(config: str | None, connections: dict[str, Any]) -> list[str]:
+def pending_work(config: str | None, connections: dict[str, Any] | None = None) -> list[str]:
     """What a reconciling pass would do now. It writes nothing."""
     from coldchain.workflows.reconcile import Reconciler
     from coldchain.workflows.services import shared_services
 
-    reconciler = Reconciler(shared_services(config, Connections(**connections)))
+    reconciler = Reconciler(shared_services(config, Connections(**connections or {})))
     if not reconciler.models:
         raise UsageError("No recipe watches a model or follows an alias. Name the recipes' file in COLDCHAIN_CONFIG.")
     plans = reconciler.plans()
