@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from coldchain.api.history import history
     from coldchain.api.init import init
     from coldchain.api.inspect import inspect
+    from coldchain.api.keys_list import keys_list
+    from coldchain.api.keys_revoke import keys_revoke
     from coldchain.api.lineage import lineage
     from coldchain.api.load import load
     from coldchain.api.promote import promote
@@ -55,6 +57,8 @@ __all__ = [
     "history",
     "init",
     "inspect",
+    "keys_list",
+    "keys_revoke",
     "lineage",
     "load",
     "promote",

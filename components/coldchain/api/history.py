@@ -25,7 +25,7 @@ def history(name: str, *, at: datetime | str | None = None, config: Config = Non
 
     `at` is a `datetime` or ISO 8601 text. With no offset it is UTC, and a date alone is the start of that day.
     """
-    moment, registry = None if at is None else _moment(at), Services(config).registry
+    moment, registry = None if at is None else parse_time(at), Services(config).registry
     _, log = open_log(registry, name)
     if not log.entries:
         require_exported(registry, name)
@@ -35,7 +35,7 @@ def history(name: str, *, at: datetime | str | None = None, config: Config = Non
     return History(name=name, at=moment, aliases=log.latest(until), entries=entries, head=log.head)
 
 
-def _moment(at: datetime | str) -> datetime:
+def parse_time(at: datetime | str) -> datetime:
     try:
         moment = at if isinstance(at, datetime) else datetime.fromisoformat(at.upper().removesuffix("UTC").strip())
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -9,6 +9,7 @@ from coldchain_registry.bundle import Bundle
 from coldchain_registry.bundle.folders import bundle_folder
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.promotion.aliases import find_record
+from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import fetch_bundle
 from coldchain_registry.signing.keys import read_public_keys
 
@@ -22,7 +23,10 @@ def pull(model_uri: str, output: str | Path, *, key: str | Path | None = None, c
     """
     uri, services = ModelUri.parse(model_uri), Services(config)
     with bundle_folder(Path(output)) as folder:
-        registry, given = services.registry, read_public_keys([Path(key)] if key else [])
-        record = find_record(replace(registry, trusted=registry.trusted | given), uri)
-        bundle = fetch_bundle(replace(registry, trusted=given or registry.trusted), record, folder)
+        given = read_public_keys([Path(key)] if key else [])
+        registry = Registry(services.tracking, services.store, services.trust(given))
+        record = find_record(registry, uri)
+        bundle = fetch_bundle(
+            replace(registry, trusted=registry.trusted.only(given)) if given else registry, record, folder
+        )
     return bundle.model_copy(update={"folder": Path(output)})

@@ -6,7 +6,7 @@ from coldchain.config.settings import Config
 from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Bundle
 from coldchain_registry.signing.keys import read_public_keys
-from coldchain_registry.signing.signatures import verify_bundle
+from coldchain_registry.signing.signatures import carried_statements, verify_bundle
 
 
 def verify(
@@ -14,8 +14,9 @@ def verify(
 ) -> Bundle:
     """Check a bundle's signature and every file's digest, offline.
 
-    `key` is the one public key to accept; without it, the trusted keys of the settings are.
+    `key` is the one public key to accept; without it, the trusted keys of the settings are. A bundle by a
+    revoked key passes if a statement by an accepted key keeps it.
     Raises `VerificationFailed`, which lists each changed, missing or added file.
     """
-    trusted = read_public_keys([Path(key)]) if key else Services(config).trusted
-    return verify_bundle(Path(folder), trusted, allow_unsigned=allow_unsigned)
+    given, carried = read_public_keys([Path(key)] if key else []), carried_statements(Path(folder))
+    return verify_bundle(Path(folder), Services(config).offline_trust(given, carried), allow_unsigned=allow_unsigned)

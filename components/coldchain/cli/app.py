@@ -57,7 +57,9 @@ def _common_flags(
 ) -> None: ...
 
 
-def command(example: str) -> Callable[[Callable[..., Outcome]], Callable[..., None]]:
+def command(
+    example: str, *, group: typer.Typer = app, name: str | None = None
+) -> Callable[[Callable[..., Outcome]], Callable[..., None]]:
     """Register a command. Its parameter `config` gets `--config`, and one called `recipe` gets the recipe flags."""
 
     def register(function: Callable[..., Outcome]) -> Callable[..., None]:
@@ -86,7 +88,7 @@ def command(example: str) -> Callable[[Callable[..., Outcome]], Callable[..., No
         parameters += [*recipe_flags.values(), *inspect.signature(_common_flags).parameters.values()]
         run.__signature__ = inspect.Signature([item.replace(kind=item.KEYWORD_ONLY) for item in parameters])  # type: ignore[attr-defined]
         run.__annotations__ = {item.name: item.annotation for item in parameters}
-        return app.command(short_help=function.__doc__, epilog=f"\b\nExample:\n  {example}")(run)
+        return group.command(name, short_help=function.__doc__, epilog=f"\b\nExample:\n  {example}")(run)
 
     return register
 

@@ -26,15 +26,12 @@ def audit(
     ] = None,
 ) -> Outcome:
     """Hash everything again, and report all that is not as it was published."""
-    heads = {model or name or "": value for model, _, value in (item.strip().rpartition("=") for item in head or [])}
-    if "" in heads or len(heads) < len(head or []):
-        raise UsageError("Give one head for each model, and say whose it is: --head NAME=HEAD.")
-    result = coldchain.audit(name, replay=replay, heads=heads, config=config)
+    result = coldchain.audit(name, replay=replay, heads=parse_heads(head, name), config=config)
     parts = [
-        _section("Findings", [f"{item.subject}: {item.detail}" for item in result.findings]),
-        _section("Notes", [f"{item.subject}: {item.detail}" for item in result.notes]),
-        _section("Log heads, to keep elsewhere", [f"{model}={value}" for model, value in result.heads.items()]),
-        audit_verdict(result) + (f", {_count(result.replayed, 'variant')} replayed" if replay else ""),
+        section("Findings", [f"{item.subject}: {item.detail}" for item in result.findings]),
+        section("Notes", [f"{item.subject}: {item.detail}" for item in result.notes]),
+        section("Log heads, to keep elsewhere", [f"{model}={value}" for model, value in result.heads.items()]),
+        audit_verdict(result) + (f", {count(result.replayed, 'variant')} replayed" if replay else ""),
     ]
     return Outcome(result, "\n\n".join(filter(None, parts)), 0 if result.ok else VerificationFailed.exit_status)
 
@@ -51,11 +48,11 @@ def reconcile(
     """Export what the recipes watch, follow source aliases, and repair MLflow from the log."""
     result = coldchain.reconcile(retry=retry, backfill=backfill, config=config)
     parts = [
-        _section("Repaired", result.repairs),
-        _section("Exported", [f"{export.source} as {export.uri}" for export in result.exports]),
-        _section("Followed", [f"{item.subject}: {item.detail}" for item in result.promotions]),
-        _section("Failed", [f"{item.subject}: {item.error}" for item in result.failures]),
-        _section("Left alone", [f"{item.subject} ({item.state}): {item.detail}" for item in result.waiting]),
+        section("Repaired", result.repairs),
+        section("Exported", [f"{export.source} as {export.uri}" for export in result.exports]),
+        section("Followed", [f"{item.subject}: {item.detail}" for item in result.promotions]),
+        section("Failed", [f"{item.subject}: {item.error}" for item in result.failures]),
+        section("Left alone", [f"{item.subject} ({item.state}): {item.detail}" for item in result.waiting]),
     ]
     idle = "Nothing is pending" if result.watched else "No recipe watches a model: see [models.NAME.policy] in the docs"
     return Outcome(result, "\n\n".join(filter(None, parts)) or idle, result.status)
@@ -71,7 +68,7 @@ def gc(
     result = coldchain.gc(delete=delete, grace_hours=grace_hours, config=config)
     groups = {"Removed" if delete else "Would remove, with --delete": result.leftovers, "Too recent": result.recent}
     parts = [
-        _section(title, [f"{item.prefix}: {item.what}, {decimal(item.size_bytes)}" for item in items])
+        section(title, [f"{item.prefix}: {item.what}, {decimal(item.size_bytes)}" for item in items])
         for title, items in groups.items()
     ]
     if result.kept_as_versions:
@@ -79,14 +76,22 @@ def gc(
     return Outcome(result, "\n\n".join(filter(None, parts)) or "The store has no leftovers")
 
 
+def parse_heads(given: Sequence[str] | None, name: str | None = None) -> dict[str, str]:
+    """The values of `--head` by model. `name` is the model of one that names none."""
+    heads = {model or name or "": value for model, _, value in (item.strip().rpartition("=") for item in given or [])}
+    if "" in heads or len(heads) < len(given or []):
+        raise UsageError("Give one head for each model, and say whose it is: --head NAME=HEAD.")
+    return heads
+
+
 def audit_verdict(result: "Audit") -> str:
-    found = _count(len(result.findings), "finding") if result.findings else "No findings"
-    return f"{found} in {_count(result.bundles, 'bundle')} of {_count(len(result.models), 'model')}"
+    found = count(len(result.findings), "finding") if result.findings else "No findings"
+    return f"{found} in {count(result.bundles, 'bundle')} of {count(len(result.models), 'model')}"
 
 
-def _count(number: int, noun: str) -> str:
+def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _section(title: str, lines: Sequence[str]) -> str:
+def section(title: str, lines: Sequence[str]) -> str:
     return "\n".join([title, *(textwrap.indent(line, "  ") for line in lines)]) if lines else ""

@@ -24,6 +24,7 @@ from coldchain_registry.publish import exports
 from coldchain_registry.publish.kept_sources import keep_source
 from coldchain_registry.publish.provenance import Invocation
 from coldchain_registry.publish.publishing import Export, commit, register
+from coldchain_registry.publish.stored_bundle import usable_key
 from coldchain_registry.reconcile.status_tags import Attempt
 
 log = logging.getLogger(__name__)
@@ -92,6 +93,7 @@ def pull(
     record = recipe.record()
     identity = [source.name, source.version, source.created_ms, source.digest]  # a recreated model reuses numbers
     key = json_digest({"source": identity, "recipe": record, "toolchain": versions})
+    key = usable_key(services.store, services.keyless_trust(), key)
     job = Job(
         source=source,
         source_path=work.source.relative_to(work.folder),

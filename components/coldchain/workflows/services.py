@@ -3,6 +3,8 @@
 import getpass
 import logging
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,11 +12,14 @@ from typing import TYPE_CHECKING
 from coldchain.config.connections import Connections
 from coldchain.config.settings import Config, load_settings
 from coldchain.workflows.openlineage import Step
-from coldchain_registry.errors import UsageError
+from coldchain_registry.errors import Unavailable, UsageError
 from coldchain_registry.mlflow import embedded, private
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.signers import is_new, signers
+from coldchain_registry.revocation.reading import pinned_statements, read_trust
 from coldchain_registry.signing.keys import Signer, SigningKey, TrustedKeys, read_public_keys
+from coldchain_registry.signing.statements import SignedStatement
+from coldchain_registry.signing.trust import Trust, resolve_trust
 from coldchain_registry.store import Store, open_store
 
 if TYPE_CHECKING:
@@ -71,7 +76,12 @@ class Services:
     @cached_property
     def signer(self) -> Signer:
         """The key to write to the store with. Raises `UsageError` if its other readers would not trust that."""
-        if not self._readers_trust(key := self.signing_key):
+        key = self.signing_key
+        if revoked := self.trust().revoked.get(key.id):
+            raise UsageError(
+                f"The signing key is {revoked.describe()}, so nothing was written.\n  Sign with a new key."
+            )
+        if not self._readers_trust(key):
             raise UsageError(
                 f"The signing key {key.id[:16]} is not trusted by others who read the store {self.store_location}, "
                 "so nothing was written.\n"
@@ -86,13 +96,37 @@ class Services:
         return self._configured_key() or self._generated_key()
 
     @property
-    def trusted(self) -> TrustedKeys:
-        """The public keys in the trusted folder, and our own."""
-        return self._listed_keys() | ({own.id: own.public_pem} if (own := self.own_key) else {})
+    def trusted(self) -> Trust:
+        """The public keys in the trusted folder, and our own, less those that a statement in that folder revokes."""
+        return resolve_trust(self._known_keys(), pinned_statements(self.trusted_folder))
+
+    def trust(self, also: TrustedKeys | None = None) -> Trust:
+        """What is trusted now, with the store's statements applied too. `also` are more keys to start from."""
+        return read_trust(self.store, self._known_keys() | (also or {}), pinned_statements(self.trusted_folder))
+
+    def keyless_trust(self) -> Trust:
+        """`trust` from the trusted folder alone, for a worker that may not have the signing key or even that folder."""
+        return read_trust(self.store, self._listed_if_any(), pinned_statements(self.trusted_folder))
+
+    def offline_trust(self, only: TrustedKeys, carried: Sequence[SignedStatement]) -> Trust:
+        """Trust in `only`, or else in the usual keys, with the statements that can be had without a network."""
+        keys = self._listed_if_any() | only if only else self._known_keys()
+        pinned = pinned_statements(self.trusted_folder)
+        trust = resolve_trust(keys, pinned, carried)
+        if "://" not in self.store_location:
+            with suppress(Unavailable):
+                trust = read_trust(self.store, keys, pinned, carried)
+        return trust.only(only, carried) if only else trust
 
     @property
     def registry(self) -> Registry:
-        return Registry(self.tracking, self.store, self.trusted)
+        return Registry(self.tracking, self.store, self.trust())
+
+    def _known_keys(self) -> TrustedKeys:
+        return self._listed_keys() | ({own.id: own.public_pem} if (own := self.own_key) else {})
+
+    def _listed_if_any(self) -> TrustedKeys:
+        return self._listed_keys() if self.trusted_folder.is_dir() else {}
 
     def _listed_keys(self) -> TrustedKeys:
         if self.settings.trusted_keys and not self.trusted_folder.is_dir():

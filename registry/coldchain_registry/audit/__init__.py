@@ -9,6 +9,7 @@ from coldchain_registry.audit.bundles import audit_bundle, audit_source, subject
 from coldchain_registry.audit.findings import Audit, Finding, Note, Remark
 from coldchain_registry.audit.leftovers import find_leftovers
 from coldchain_registry.audit.promotions import audit_aliases, audit_log
+from coldchain_registry.audit.revocations import audit_statements
 from coldchain_registry.bundle import SourceInfo
 from coldchain_registry.errors import UsageError, VerificationFailed
 from coldchain_registry.mlflow.entities import Model, Version
@@ -45,6 +46,7 @@ def run_audit(registry: Registry, only: str | None, heads: Mapping[str, str], re
     logs = {name: examine_log(store, registry.trusted, name) for name in candidates}
     versions = {name: tracking.versions(name) for name in candidates}
     remarks: list[Remark] = [] if only else _unlisted(registry, models, listed)
+    remarks += audit_statements(registry)
     records: dict[str, list[ExportRecord]] = {}
     for record in exports.all_records(store):
         if isinstance(record, ExportRecord):
@@ -101,7 +103,7 @@ def _foreign_metrics(registry: Registry, source: SourceInfo, subject: str) -> li
 def _is_ours(model: Model, log: Log, versions: Sequence[Version]) -> bool:
     """Whether Coldchain wrote to a model. Its name does not tell, since others may use the same suffix."""
     tagged = any(exports.KEY_TAG in version.tags for version in versions)
-    return tagged or HEAD_TAG in model.tags or bool(log.entries or log.problems)
+    return tagged or HEAD_TAG in model.tags or bool(log.entries or log.problems or log.void)
 
 
 def _audit_exports(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from coldchain_registry.audit.findings import Finding, Note, Remark
+from coldchain_registry.audit.revocations import audit_disowned
 from coldchain_registry.bundle import SIGNATURE_FILE, Checks, Contract, Manifest, SourceInfo
 from coldchain_registry.bundle.digests import FileDigests, differences, json_digest
 from coldchain_registry.errors import VerificationFailed
@@ -25,7 +26,10 @@ def audit_bundle(
     registry: Registry, record: ExportRecord, versions: Sequence[Version]
 ) -> tuple[StoredBundle | None, list[Remark]]:
     """The bundle if its signature holds, and all that is wrong with it. `versions` are those that point to it."""
-    subject, found = subject_of(record, versions), stored_digests(registry.store, record.prefix)
+    subject = subject_of(record, versions)
+    if stored_bundle.is_disowned(registry.store, registry.trusted, record):
+        return None, [audit_disowned(registry, record, subject)]
+    found = stored_digests(registry.store, record.prefix)
     remarks: list[Remark] = [
         Finding(kind="signature" if line.startswith(SIGNATURE_FILE) else "file", subject=subject, detail=line)
         for line in differences(record.files, found)

@@ -6,7 +6,9 @@ from pydantic import computed_field
 
 from coldchain_registry.bundle import Record
 
-Kind = Literal["file", "signature", "record", "version", "source", "wrapper", "alias", "log", "replay", "leftover"]
+Kind = Literal[
+    "file", "signature", "record", "version", "source", "wrapper", "alias", "log", "replay", "leftover", "revocation"
+]
 
 
 class Remark(Record):

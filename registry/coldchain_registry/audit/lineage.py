@@ -15,7 +15,7 @@ from coldchain_registry.publish import exports
 from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.provenance import Invocation, read_invocation
 from coldchain_registry.publish.registry import Registry
-from coldchain_registry.publish.stored_bundle import read_file, read_manifest, read_signed
+from coldchain_registry.publish.stored_bundle import is_disowned, read_file, read_manifest, read_signed
 from coldchain_registry.signing.signatures import verify_bundle
 from coldchain_registry.store import in_parallel
 
@@ -121,6 +121,7 @@ class _Tracer:
         return self._completed(_trace(bundle.manifest, bundle.checks.verdict, record.digest, bundle.signed_by, built))
 
     def _of_sources(self, records: Sequence[ExportRecord], wanted: Callable[[SourceInfo], bool]) -> list[Trace]:
+        records = [item for item in records if not is_disowned(self.registry.store, self.registry.trusted, item)]
         sources = in_parallel(lambda record: read_manifest(self.registry.store, record).source, records)
         return [self.of_record(record) for record, source in zip(records, sources, strict=True) if wanted(source)]
 

@@ -23,6 +23,24 @@ def audit_log(
         problems.append(f"Entry {entry.sequence} names bundle {bundle[:16]}, of which the store has no record.")
     for problem in problems:
         yield Finding(kind="log", subject=f"log of {log.name}", detail=problem)
+    yield from _revoked(log)
+
+
+def _revoked(log: Log) -> Iterator[Remark]:
+    subject = f"log of {log.name}"
+    for slot, void in sorted(log.void.items()):
+        if void.reviewed:
+            yield Note(kind="revocation", subject=subject, detail=f"Entry {slot} was left out by a revocation.")
+        else:
+            detail = (
+                f"Entry {slot} was written in a revoked key's name after its revocation, and counts for nothing. "
+                "Run `coldchain keys revoke` again to record that."
+            )
+            yield Finding(kind="revocation", subject=subject, detail=detail)
+    for alias, entry in sorted(log.latest().items()):
+        if log.trusted.left_out(f"exports/{entry.holder.key}", entry.holder.bundle):
+            detail = f"Version {entry.holder.version} holds {alias}, and was left out by a revocation. Promote another."
+            yield Finding(kind="revocation", subject=subject, detail=detail)
 
 
 def audit_aliases(log: Log, model: Model, versions: Mapping[int, Version]) -> Iterator[Remark]:

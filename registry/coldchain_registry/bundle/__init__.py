@@ -24,6 +24,7 @@ __all__ = [
     "PROBES_FILE",
     "PROVENANCE_FILE",
     "REPORT_FILE",
+    "REVOCATIONS_FILE",
     "SIGNATURE_FILE",
     "Bundle",
     "Checks",
@@ -51,6 +52,7 @@ PROBES_FILE = "probes.npz"
 REPORT_FILE = "report.html"
 PROVENANCE_FILE = "provenance.json"
 SIGNATURE_FILE = "model.sig"
+REVOCATIONS_FILE = "revocations.json"
 
 
 def own_outputs_file(variant: str) -> str:

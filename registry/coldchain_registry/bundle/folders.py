@@ -12,6 +12,7 @@ from coldchain_registry.shortages import raise_if_shortage
 _BUNDLE_FILES = {
     "manifest.json", "signature.json", "checks.json", "probes.npz", "state.npz", "report.html",
     "provenance.json", "model.sig", "MLmodel", "requirements.txt", "python_env.yaml", "conda.yaml", "code",
+    "revocations.json",
 }  # fmt: skip
 
 

@@ -25,7 +25,7 @@ def synced_length(model: Model) -> int:
 def truncation(model: Model, log: Log) -> str | None:
     """A message if MLflow has seen an entry that the log lacks. `model` must have been read before `log`."""
     head = model.tags.get(HEAD_TAG)
-    if head is None or log.holds(head):
+    if head is None or log.holds(head, or_unreviewed=True):
         return None
     return (
         f"MLflow has seen entry {head[:24]} of the log of {log.name}, which now has {log.length} and not that one. "
@@ -103,8 +103,8 @@ def sync_aliases(registry: Registry, log: Log, aliases: Collection[str]) -> list
     while True:
         model = tracking.model(log.name)
         log.refresh()
-        length = log.length
-        wanted |= {entry.alias for entry in log.entries[synced_length(model) :]}
+        length, shown = log.length, synced_length(model)
+        wanted |= {entry.alias for entry in log.entries if entry.sequence > shown}
         for alias in sorted(wanted):
             holder = log.holder(alias)
             number = ensure_registered(registry, log.name, holder) if holder else None

@@ -2,9 +2,9 @@
 
 import base64
 import json
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import AwareDatetime
+from pydantic import AwareDatetime, ValidationError
 
 from coldchain_registry.bundle import Record
 from coldchain_registry.bundle.digests import canonical_json, json_digest
@@ -66,6 +66,23 @@ class Entry(Record):
     """The source model's aliases at the time. MLflow keeps no history of them, so this shows a later move."""
 
 
+class Claims(NamedTuple):
+    """What a log's file says of itself, before anything is verified. All None if it is no entry."""
+
+    signer: str | None = None
+    digest: str | None = None
+    previous: str | None = None
+
+
+def claims_of(content: bytes) -> Claims:
+    try:
+        document = json.loads(content)
+        previous = document["entry"]["previous"]
+        return Claims(str(document["key_id"]), json_digest(document["entry"]), (previous and str(previous)) or None)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return Claims()
+
+
 def seal(entry: Entry, signer: Signer) -> bytes:
     body = entry.model_dump(mode="json")
     signature = base64.b64encode(signer.sign(_PAYLOAD_TYPE, canonical_json(body))).decode()
@@ -86,11 +103,15 @@ def unseal(content: bytes, trusted: TrustedKeys) -> tuple[Entry, str]:
         raise VerificationFailed("was edited: its signature is not valid")
     if content != _file(body, signer, signature):
         raise VerificationFailed("was edited outside its signed part")
-    if body["format_version"] > LOG_FORMAT_VERSION:
-        raise UsageError(
-            f"The log has format {body['format_version']} and this Coldchain reads {LOG_FORMAT_VERSION}. Upgrade it."
-        )
-    return Entry.model_validate(body), json_digest(body)
+    try:
+        if body["format_version"] > LOG_FORMAT_VERSION:
+            raise UsageError(
+                f"The log has format {body['format_version']} and this Coldchain reads {LOG_FORMAT_VERSION}. "
+                "Upgrade it."
+            )
+        return Entry.model_validate(body), json_digest(body)
+    except (ValidationError, KeyError, TypeError) as error:
+        raise VerificationFailed("is signed, but is not an entry") from error
 
 
 def _file(body: Any, signer: str, signature: str) -> bytes:

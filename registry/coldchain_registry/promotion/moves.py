@@ -47,9 +47,13 @@ class Move:
             raise UsageError(f"{error}.") from error
         if not self.by.strip() or not (self.approved_by is None or self.approved_by.strip()):
             raise UsageError("A person's name cannot be blank.")
-        for text in (self.by, self.reason, self.approved_by or "", self.operation or "", *self.waivers.values()):
-            if len(text) > MAX_TEXT_LENGTH or text != text.encode(errors="replace").decode():
-                raise UsageError(f"A name or reason must be UTF-8 text of at most {MAX_TEXT_LENGTH:,} characters.")
+        require_text(self.by, self.reason, self.approved_by or "", self.operation or "", *self.waivers.values())
+
+
+def require_text(*texts: str) -> None:
+    for text in texts:
+        if len(text) > MAX_TEXT_LENGTH or text != text.encode(errors="replace").decode():
+            raise UsageError(f"A name or reason must be UTF-8 text of at most {MAX_TEXT_LENGTH:,} characters.")
 
 
 class Promotion(Record):
@@ -119,7 +123,7 @@ def next_entry(
     }
     return Entry(
         name=log.name,
-        sequence=log.length + 1,
+        sequence=log.next_slot,
         previous=log.digests.get(log.length),
         time=max([datetime.now(UTC), *(entry.time for entry in log.entries[-1:])]),  # whatever the writers' clocks say
         action=action,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from coldchain_registry.signing.keys import TrustedKeys
+from coldchain_registry.signing.trust import Trust
 from coldchain_registry.store import Store
 
 if TYPE_CHECKING:
@@ -16,4 +16,4 @@ class Registry:
 
     tracking: "Tracking"
     store: Store
-    trusted: TrustedKeys
+    trusted: Trust

@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from coldchain_registry.bundle import SIGNATURE_FILE
 from coldchain_registry.errors import VerificationFailed
 from coldchain_registry.publish.exports import read_record
-from coldchain_registry.publish.stored_bundle import read_file
-from coldchain_registry.signing.signatures import claimed_signer
+from coldchain_registry.publish.stored_bundle import named_signer
 from coldchain_registry.store import Store
 
 
@@ -21,4 +19,4 @@ def signers(store: Store) -> Iterator[str]:
     for item in sorted(store.list("exports"), key=lambda item: item.modified):
         with suppress(VerificationFailed):  # a damaged export is the audit's to report
             if record := read_record(store, item.key.removeprefix("exports/")):
-                yield claimed_signer(read_file(store, record, SIGNATURE_FILE))
+                yield named_signer(store, record)

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from coldchain_registry.bundle import SIGNATURE_FILE, Bundle, Checks, Contract, Manifest
-from coldchain_registry.bundle.digests import FileDigests, differences, folder_digests
+from coldchain_registry.bundle import REVOCATIONS_FILE, SIGNATURE_FILE, Bundle, Checks, Contract, Manifest
+from coldchain_registry.bundle.digests import FileDigests, differences, folder_digests, json_digest
 from coldchain_registry.errors import Refused, VerificationFailed, require_no_problems
 from coldchain_registry.mlflow.entities import Version
-from coldchain_registry.publish.exports import ExportRecord
+from coldchain_registry.publish.exports import ExportRecord, read_record
 from coldchain_registry.publish.registry import Registry
-from coldchain_registry.signing.signatures import signed_files, verify_bundle
+from coldchain_registry.signing.signatures import claimed_signer, signed_files, verify_bundle
+from coldchain_registry.signing.statements import statement_file
+from coldchain_registry.signing.trust import Trust
 from coldchain_registry.store import Store
 
 
@@ -33,6 +35,25 @@ def read_file(store: Store, record: ExportRecord, name: str) -> bytes:
     return store.read_verified(f"{record.prefix}/{name}", record.files.get(name))
 
 
+def named_signer(store: Store, record: ExportRecord) -> str:
+    """The id of the key that an export names. The signature is not verified."""
+    return claimed_signer(read_file(store, record, SIGNATURE_FILE))
+
+
+def is_disowned(store: Store, trust: Trust, record: ExportRecord) -> bool:
+    """Whether an export names a revoked key, and is not among those that stay good."""
+    with suppress(VerificationFailed):  # reading it will say what is damaged
+        return bool(trust.revoked) and trust.disowns(named_signer(store, record), record.digest)
+    return False
+
+
+def usable_key(store: Store, trust: Trust, key: str) -> str:
+    """An export's key. If a disowned export has taken that for good, the next of a series that every worker derives."""
+    while trust.revoked and (record := read_record(store, key)) and is_disowned(store, trust, record):
+        key = json_digest({"after": record.digest, "key": key})
+    return key
+
+
 def read_manifest(store: Store, record: ExportRecord) -> Manifest:
     """The manifest that the record lists. Nothing has shown yet that it was signed."""
     try:
@@ -44,7 +65,7 @@ def read_manifest(store: Store, record: ExportRecord) -> Manifest:
 def read_signed(registry: Registry, record: ExportRecord) -> StoredBundle:
     """Verify that the record lists what was signed as this export, and read its documents but no model file."""
     store, where = registry.store, registry.store.url(record.prefix)
-    signer, signed = signed_files(read_file(store, record, SIGNATURE_FILE), registry.trusted, where)
+    signer, signed = signed_files(read_file(store, record, SIGNATURE_FILE), registry.trusted, record.digest, where)
     problems = differences(signed | {SIGNATURE_FILE: record.files[SIGNATURE_FILE]}, record.files)
     require_no_problems(f"{where} is not what was signed:", problems)
     manifest = read_manifest(store, record)
@@ -78,10 +99,12 @@ def verify_stored(registry: Registry, record: ExportRecord) -> StoredBundle:
 def fetch_bundle(registry: Registry, record: ExportRecord, folder: Path) -> Bundle:
     """Download a bundle, verify it, and see that the signed manifest is the one that was asked for."""
     store = registry.store
-    read_signed(registry, record)  # before any name in the record is used as a path
+    signer = read_signed(registry, record).signed_by  # before any name in the record is used as a path
     names = [item.key.removeprefix(f"{record.prefix}/") for item in store.list(record.prefix)]
     _require_files(store, record, {name: record.files.get(name, "added") for name in names})
     store.download(record.prefix, folder, record.files)
+    if signer in registry.trusted.revoked:  # so that it verifies offline, with the newer key alone
+        (folder / REVOCATIONS_FILE).write_bytes(statement_file(registry.trusted.statements))
     return verify_bundle(folder, registry.trusted)
 
 

@@ -5,10 +5,12 @@ import hashlib
 import json
 from pathlib import Path
 
-from coldchain_registry.bundle import SIGNATURE_FILE, Bundle, Checks, Manifest
+from coldchain_registry.bundle import REVOCATIONS_FILE, SIGNATURE_FILE, Bundle, Checks, Manifest
 from coldchain_registry.bundle.digests import FileDigests, differences, folder_digests, json_digest
 from coldchain_registry.errors import UsageError, VerificationFailed, require_no_problems
-from coldchain_registry.signing.keys import Signer, TrustedKeys, is_signed
+from coldchain_registry.signing.keys import Signer, is_signed
+from coldchain_registry.signing.statements import SignedStatement, parse_statements
+from coldchain_registry.signing.trust import Trust
 
 # MLflow adds this two-line note to whatever it downloads by a models:/ URI. Nothing reads it to run the model.
 MLFLOW_DOWNLOAD_NOTE = "registered_model_meta"
@@ -44,7 +46,13 @@ def _statement(folder: Path) -> dict[str, object]:
     }
 
 
-def verify_bundle(folder: Path, trusted: TrustedKeys, *, allow_unsigned: bool = False) -> Bundle:
+def carried_statements(folder: Path) -> list[SignedStatement]:
+    """The revocation statements that `pull` put beside a bundle's files. Each has a signature of its own."""
+    file = folder / REVOCATIONS_FILE
+    return parse_statements(file.read_bytes()) if file.is_file() else []
+
+
+def verify_bundle(folder: Path, trusted: Trust, *, allow_unsigned: bool = False) -> Bundle:
     """Check a bundle on disk, naming every file that is not as it should be."""
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder.")
@@ -54,9 +62,11 @@ def verify_bundle(folder: Path, trusted: TrustedKeys, *, allow_unsigned: bool = 
         raise VerificationFailed(f"{folder} holds symbolic links, which no bundle does: {', '.join(links)}.")
     found = folder_digests(folder)
     found.pop(MLFLOW_DOWNLOAD_NOTE, None)
+    if carried_statements(folder):
+        found.pop(REVOCATIONS_FILE)
     signer = None
     if SIGNATURE_FILE in found:
-        signer, signed = signed_files((folder / SIGNATURE_FILE).read_bytes(), trusted, folder)
+        signer, signed = signed_files((folder / SIGNATURE_FILE).read_bytes(), trusted, json_digest(found), folder)
         problems = differences(signed | {SIGNATURE_FILE: found[SIGNATURE_FILE]}, found)
         require_no_problems(f"{folder} is not what was signed:", problems)
     bundle = Bundle.read(folder, json_digest(found), signer)
@@ -84,8 +94,8 @@ def claimed_signer(signature: bytes) -> str:
         raise VerificationFailed(f"A {SIGNATURE_FILE} names no key.") from error
 
 
-def signed_files(signature: bytes, trusted: TrustedKeys, where: object) -> tuple[str, FileDigests]:
-    """The trusted key that made a model signature, and the digests that it vouches for.
+def signed_files(signature: bytes, trust: Trust, bundle: str, where: object) -> tuple[str, FileDigests]:
+    """The trusted key that signed the bundle whose digest is `bundle`, and the digests that it vouches for.
 
     model-signing's verifier wants the files on disk and hashes them again. This lets a caller hash them once,
     as they stream from the store.
@@ -100,7 +110,7 @@ def signed_files(signature: bytes, trusted: TrustedKeys, where: object) -> tuple
         kind = envelope["payloadType"]
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise VerificationFailed(f"The {SIGNATURE_FILE} of {where} is not a signature made with a key.") from error
-    if signer not in trusted:
+    if signer not in (trusted := trust.for_bundle(signer, bundle, where)):
         raise VerificationFailed(
             f"{where} is signed by key {signer[:16]}, which is not trusted.\n"
             "  If you trust its owner, put their public key in the trusted_keys folder, or pass it to verify --key."
