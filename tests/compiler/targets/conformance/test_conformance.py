@@ -34,9 +34,17 @@ def taken(target):
     return [name for name in ROWS if name not in REFUSED[target]]
 
 
+def outcomes_in_few_files(rows, target, child):
+    """Some rows are taken only apart: one 2D real FFT keeps all of a file's complex tensors from being lowered."""
+    try:
+        return outcomes(rows, target, child)
+    except Refused:
+        return [outcome for row in rows for outcome in outcomes([row], target, child)]
+
+
 def assert_conforming(rows, target, child, answered):
     groups = [rows[start : start + ROWS_IN_A_FILE] for start in range(0, len(rows), ROWS_IN_A_FILE)]
-    found = [outcome for group in groups for outcome in outcomes(group, target, child)]
+    found = [outcome for group in groups for outcome in outcomes_in_few_files(group, target, child)]
     assert [item for item in found if item.kind == WRONG or (item.call == 0 and item.kind != RIGHT)] == []
     kinds = Counter(item.kind for item in found)
     print(f"{target}: {len(rows)} rows, {dict(kinds)}")
