@@ -45,7 +45,8 @@ def outcomes_in_few_files(rows, target, child):
 def assert_conforming(rows, target, child, answered):
     groups = [rows[start : start + ROWS_IN_A_FILE] for start in range(0, len(rows), ROWS_IN_A_FILE)]
     found = [outcome for group in groups for outcome in outcomes_in_few_files(group, target, child)]
-    assert [item for item in found if item.kind == WRONG or (item.call == 0 and item.kind != RIGHT)] == []
+    faults = [item for item in found if item.kind == WRONG or (item.call == 0 and item.kind != RIGHT)]
+    assert not faults, "\n".join(map(str, faults))
     kinds = Counter(item.kind for item in found)
     print(f"{target}: {len(rows)} rows, {dict(kinds)}")
     assert kinds[RIGHT] >= answered * len(found), kinds
@@ -61,6 +62,10 @@ def test_every_op_that_a_target_may_take_has_a_row():
 def test_the_hardest_rows_and_a_seeded_sample(target, child):
     others = random.Random(target).sample(taken(target), 10)
     assert_conforming([ROWS[name] for name in dict.fromkeys([*HARDEST, *others])], target, child, 0.75)
+
+
+def test_openvino_keeps_the_sign_of_an_angle_among_complex_tensors_of_its_own(child):
+    assert_conforming([ROWS["RFFT2D"], ROWS["Angle"]], "openvino", child, 0.5)
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import tensorflow as tf
 from coldchain.compiler.graph.flow import Flow, Place
 from coldchain.compiler.graph.matching import producer
 from coldchain.compiler.graph.model import Body, Graph
-from coldchain.compiler.graph.node import Node, Tensor
+from coldchain.compiler.graph.node import Node, Tensor, op_set
 from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs_unless_a_spectrum
 from coldchain.compiler.passes.lowering.convolutions import state_grouped_channels
 from coldchain.compiler.passes.lowering.decompositions import decompositions_for, repairs_for
@@ -58,8 +58,8 @@ _QUIRKS = Quirks(
         "BatchMatMul BatchMatMulV2 MatMul Max Mean Min Pow Relu ReverseV2 Sum".split(),  # noqa: SIM905
         FLOAT32_BITS,
     ),
-    fails_on_empty=frozenset(
-        {"Unique", "UnsortedSegmentMax", "UniqueWithCounts", "Conv2DBackpropInput", "Conv3DBackpropInputV2"}
+    fails_on_empty=op_set(
+        "Conv2DBackpropInput Conv3DBackpropInputV2 SegmentMax Unique UniqueWithCounts UnsortedSegmentMax"
     ),
 )
 
@@ -79,7 +79,8 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written
     )
     lower(graph, exact_sampling, unpadded_suppression, _DECOMPOSITIONS)
     wrap_narrow_integers(graph)
-    lower_once(graph, repairs_for("Atan2", "Tile", "UnsortedSegmentMax"), round_each_step, float_remainders(exact_fmod))
+    lower_once(graph, repairs_for("Angle", "Atan2", "Tile", "UnsortedSegmentMax"))
+    lower_once(graph, round_each_step, float_remainders(exact_fmod))
     lower_once(graph, _divide_integers_exactly, repairs_for("Greater", "GreaterEqual"))
     state_grouped_channels(graph)
     _separate_outputs(graph.main)

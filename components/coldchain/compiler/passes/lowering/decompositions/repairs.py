@@ -89,6 +89,7 @@ def _of_floats(rule: Rule) -> Rule:
 
 
 RULES: dict[str, Rule] = {
+    "Angle": lambda node, x: _atan2(node, tf.math.imag(x), tf.math.real(x)),
     "Atan2": _atan2,
     "BroadcastTo": _broadcast,
     "GatherV2": _gather_text,
