@@ -23,7 +23,7 @@ _REFUSED = {
         LeftShift/int32, LeftShift/int64, LinSpace, ListDiff, MatMul/int32, MatrixDeterminant, MaxPoolV2,
         MaxPoolWithArgmax, Maximum/uint8, Pow/int64, RGBToHSV, RaggedGather, RaggedRange, RaggedTensorToSparse,
         RaggedTensorToTensor, ResizeArea/any size, ResizeBicubic/any size, Reverse, RightShift/int64,
-        SegmentMax, SegmentMin, SegmentProd, SelectV2/uint8, Sign/int64, SparseReshape,
+        SegmentMax, SegmentMin, SegmentProd, SelectV2/uint8, Sign/int64,
         SparseSegmentMeanWithNumSegments, SparseSegmentSqrtNWithNumSegments, SparseSegmentSumWithNumSegments,
         SparseTensorDenseAdd, StaticRegexFullMatch, StaticRegexReplace, StringJoin, StringLower, StringNGrams,
         StringSplit, StringSplitV2, StringToHashBucketFast, StringToNumber, StringUpper, TensorScatterMax,
