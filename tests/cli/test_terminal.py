@@ -16,7 +16,11 @@ from coldchain.cli import app
 from tests.models import tiny_keras
 
 FREEZE = [sys.executable, "-m", "coldchain", "freeze", "model.keras", "-o", "out"]
-COMMANDS = sorted(typer.main.get_command(app).commands)
+COMMANDS = sorted(
+    f"{name} {inner}".strip()
+    for name, command in typer.main.get_command(app).commands.items()
+    for inner in getattr(command, "commands", [""])
+)
 
 
 @pytest.fixture
@@ -27,10 +31,10 @@ def model(monkeypatch):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_an_example_the_common_flags_and_a_documented_function(name, cli):
-    status, output, _ = cli(name, "--help")
+    status, output, _ = cli(*name.split(), "--help")
     assert status == 0 and f"coldchain {name}" in output.partition("Example:")[2]
     assert "--json" in output and "--config" in output
-    assert getattr(coldchain, name).__doc__
+    assert getattr(coldchain, name.replace(" ", "_")).__doc__
 
 
 def test_version(cli):
