@@ -1,6 +1,6 @@
 """The way into the compiler. TensorFlow is imported when one of these functions is called, and not before."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +10,14 @@ from coldchain.isolation import run_isolated
 from coldchain_registry.bundle import Checks, SourceInfo
 
 
+def call_isolated(machine: Machine, function: Callable[..., Any], *arguments: Any, what: str) -> Any:
+    """Call a module-level function in a child process of the builder, with a time limit and no secrets."""
+    return run_isolated(function, *arguments, what=what, seconds=machine.time_limit_seconds)
+
+
 def build_isolated(work: Work, stages: Sequence[str], machine: Machine) -> None:
     """Run some of freeze, convert and check in a child process, with a time limit and no secrets."""
-    what = f"Building {work.job().source.uri}"
-    run_isolated(build, work.folder, stages, machine, what=what, seconds=machine.time_limit_seconds)
+    call_isolated(machine, build, work.folder, stages, machine, what=f"Building {work.job().source.uri}")
 
 
 @reporting_missing_frameworks()
