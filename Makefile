@@ -7,7 +7,7 @@ export MLFLOW_MODEL_CATALOG_URI :=
 export AWS_EC2_METADATA_DISABLED := true
 export DO_NOT_TRACK := true
 
-.PHONY: demo test test-integration test-install bench lint constraints programs
+.PHONY: demo test test-integration test-stacks test-install bench lint constraints programs
 
 demo: .venv/core-installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" coldchain demo
@@ -18,6 +18,9 @@ test: .venv/all-installed programs
 
 test-integration: .venv/all-installed programs
 	$(BIN)/pytest -q -x -n 2 --dist loadfile -m 'integration or slow'
+
+test-stacks: .venv/all-installed programs
+	$(BIN)/pytest -q -x -n 2 --dist loadfile -m stacks tests/stacks
 
 test-install: $(BIN)/uv
 	.ci/check-install
