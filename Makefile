@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
+# h5py is left to TensorFlow, which pins another one for Python 3.14 than for the rest.
+PIN := $(BIN)/uv pip compile --quiet pyproject.toml --universal --python-version 3.11 --no-header --no-annotate \
+	--no-emit-package h5py
 
 export MLFLOW_DISABLE_TELEMETRY := true
 export MLFLOW_MODEL_CATALOG_URI :=
 export AWS_EC2_METADATA_DISABLED := true
 export DO_NOT_TRACK := true
 
-.PHONY: demo test test-integration test-stacks test-install bench lint constraints programs
+.PHONY: demo dist test test-integration test-stacks test-install bench lint constraints programs
 
 demo: .venv/core-installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" coldchain demo
@@ -25,6 +28,10 @@ test-stacks: .venv/all-installed programs
 test-install: $(BIN)/uv
 	.ci/check-install
 
+dist: $(BIN)/uv
+	$(BIN)/uv build --quiet --wheel --out-dir dist .
+	$(BIN)/uv build --quiet --wheel --out-dir dist skinny
+
 # CORPUS may name a folder of cases; its mlperf_tiny_* models then make a second table.
 bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.latency $(CORPUS)
@@ -40,8 +47,9 @@ lint: .venv/all-installed
 	$(BIN)/lint-imports --no-cache
 
 constraints: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
-		--no-header --no-annotate --output-file constraints.txt
+	$(PIN) --all-extras --group dev --output-file constraints.txt
+	$(PIN) --extra onnx --extra litert --extra openvino --constraint constraints.txt \
+		--output-file components/coldchain/builder/requirements.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -1,13 +1,11 @@
 """`audit`: is everything still as it was published?"""
 
 from collections.abc import Mapping
-from contextlib import closing
-from functools import partial
+from contextlib import nullcontext
 from pathlib import Path
 
 from coldchain.config.settings import Config
-from coldchain.isolation import Child
-from coldchain.workflows.replay import replay_bundle
+from coldchain.workflows.replay import replaying
 from coldchain.workflows.services import Services
 from coldchain_registry.audit import Audit, run_audit
 from coldchain_registry.errors import UsageError
@@ -19,11 +17,10 @@ def audit(
     """Hash again every bundle and source of the exported model `name`, or of all, and check logs and aliases.
 
     Findings are returned and not raised: look at `ok`. `heads` are the `heads` of an earlier audit, kept somewhere
-    else, which show if a log was cut short. `replay` also runs each variant on its stored probes, in a child process.
+    else, which show if a log was cut short. `replay` also runs each variant on its stored probes, in the builder.
     """
     services = Services(config)
     if (store := services.settings.store) and "://" not in store and not Path(store).is_dir():
         raise UsageError(f"The store {store} is not a folder, so there is nothing to audit. Is it mounted?")
-    with closing(Child()) as child:  # it starts only if there is something to replay
-        replayer = partial(replay_bundle, services.settings, child) if replay else None
+    with replaying(services.settings.machine()) if replay else nullcontext() as replayer:
         return run_audit(services.registry, name, heads or {}, replayer)

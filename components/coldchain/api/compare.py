@@ -27,7 +27,7 @@ def compare(
 
     `model` is a bundle's folder, or a `.pb`, `.onnx` or `.tflite` file made by any tool. For such a file, `match` gives
     its name for those of the source's inputs and outputs that cannot be told otherwise. A difference raises nothing:
-    the result's `verdict` is then "fail". TensorFlow runs in this process.
+    the result's `verdict` is then "fail". TensorFlow runs in this process, unless there is another `builder`.
     """
     path = Path(model).expanduser()
     if not path.exists():
@@ -46,4 +46,5 @@ def compare(
             **{key: built[key] for key in _INHERITED if key in built and not getattr(job.recipe, key)}
         )
         work.save_job(job.model_copy(update={"recipe": job.recipe.overridden_by(inherited)}))
-        return builder.compare(work, path, match or {}, services.settings.machine())
+        machine = services.settings.machine()
+        return builder.call(machine, builder.compare, work.folder, path, dict(match or {}), machine, what="Comparing")

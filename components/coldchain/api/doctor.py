@@ -9,9 +9,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal
 
+from coldchain import builder
+from coldchain.builder.interpreter import Builder, find_builder, is_waiting_to_be_made, naming_builder
 from coldchain.config.requirements import installed_versions, missing
 from coldchain.config.settings import Config
 from coldchain.config.targets import TARGETS
+from coldchain.isolation import ChildRaised
+from coldchain.isolation.interpreters import distribution
 from coldchain.runtimes.tfjs.packages import tfjs_packages
 from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Record
@@ -40,7 +44,7 @@ class _Absent(Exception):
 
 
 def doctor(*, config: Config = None) -> list[Diagnosis]:
-    """Check the settings, MLflow, the store, the keys, the extras and Node. Every fault is reported, none raised.
+    """Check the settings, MLflow, the store, the keys, the builder and Node. Every fault is reported, none raised.
 
     It creates no database and no key. It tries each permission in S3 that the `role` in the settings needs. Unless that
     role never writes, it also writes two small objects below the store's `staging/` and deletes them.
@@ -54,8 +58,10 @@ def doctor(*, config: Config = None) -> list[Diagnosis]:
 
 def _examinations() -> Iterator[tuple[str, Callable[[Services], str]]]:
     yield from {"settings": _recipes, "MLflow": _mlflow, "store": _store, "keys": _keys, "airflow": _airflow}.items()
+    working = list[Builder]()  # the builder, once it has passed
+    yield "builder", partial(_builder, working)
     for target in TARGETS:
-        yield target, partial(_target, target)
+        yield target, partial(_target, target, working)
 
 
 def _diagnose(subject: str, examine: Callable[[], str]) -> Diagnosis:
@@ -146,18 +152,43 @@ def _airflow(services: Services) -> str:
     try:
         return f"apache-airflow {metadata.version('apache-airflow')}"
     except metadata.PackageNotFoundError:
-        raise _Absent("Only the DAGs need it. Install with: pip install 'coldchain[airflow]'") from None
+        raise _Absent(f"Only the DAGs need it. Install with: pip install '{distribution()}[airflow]'") from None
 
 
-def _target(target: str, services: Services) -> str:
+def _builder(working: list[Builder], services: Services) -> str:
     machine = services.settings.machine()
-    if reason := missing(target):
-        if services.settings.role in ("reader", "gc"):
+    if services.settings.role in ("reader", "gc"):
+        raise _Absent(f"The role {services.settings.role} builds nothing.")
+    if is_waiting_to_be_made(machine):
+        raise _Absent('The first export makes one. To make and try it now, set builder = "auto".')
+    found = find_builder(machine)
+    if found.python:
+        log.info("Trying the builder")
+        try:
+            builder.call_isolated(machine, builder.try_frameworks, what=f"The builder {found.python}")
+        except ChildRaised as error:
+            raise UsageError(f"The builder {found.python} does not work: {str(error).splitlines()[-1]}") from error
+    working.append(found)
+    return f"{found.python or 'this interpreter'}, Python {found.versions('python')}"
+
+
+def _target(target: str, working: list[Builder], services: Services) -> str:
+    """Whether the builder can write it or, if there is none, whether it can be loaded here."""
+    if not working:
+        if reason := missing(target, to_write=False):
             raise _Absent(reason)
-        if target == "graphdef":
-            raise MissingExtra(reason)
+        return _listed(installed_versions(target))
+    (python, versions), machine = working[0], services.settings.machine()
+    if reason := missing(target, versions):
         needed_by = [name for name, recipe in services.settings.models.items() if target in recipe.targets]
-        raise MissingExtra(f"{reason}\nThe recipe of {needed_by[0]} names it.") if needed_by else _Absent(reason)
+        if target != "graphdef" and not needed_by:
+            raise _Absent(reason)
+        with naming_builder(python):
+            raise MissingExtra(f"{reason}\nThe recipe of {needed_by[0]} names it." if needed_by else reason)
     if target == "tfjs" and machine.tfjs_packages:
         tfjs_packages(machine)
-    return ", ".join(f"{name} {version}" for name, version in installed_versions(target).items())
+    return _listed(installed_versions(target, versions))
+
+
+def _listed(versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items())

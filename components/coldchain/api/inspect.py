@@ -32,5 +32,6 @@ def inspect(source: str | Path, recipe: Recipe | None = None, *, config: Config 
 
     The model is loaded but never called. Raises `Refused` only if it cannot be read at all.
     """
-    with local_work(source, recipe, Services(config)) as work:
-        return Inspection(**builder.inspect(work))
+    services = Services(config)
+    with local_work(source, recipe, services) as work:
+        return Inspection(**builder.call(services.settings.machine(), builder.inspect, work.folder, what="Inspecting"))

@@ -1,18 +1,65 @@
 """The way into the compiler. TensorFlow is imported when one of these functions is called, and not before."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from coldchain.builder.interpreter import find_builder, naming_builder
+from coldchain.config import job
 from coldchain.config.job import Machine, Work
+from coldchain.config.recipe import Recipe
 from coldchain.config.requirements import reporting_missing_frameworks
-from coldchain.isolation import run_isolated
+from coldchain.isolation import Child, run_isolated
 from coldchain_registry.bundle import Checks, SourceInfo
+from coldchain_registry.errors import UsageError
+from coldchain_registry.shortages import raise_if_shortage
+
+Result = TypeVar("Result")
+
+_shared: ContextVar[Child | None] = ContextVar("builder", default=None)
 
 
-def call_isolated(machine: Machine, function: Callable[..., Any], *arguments: Any, what: str) -> Any:
+def toolchain(machine: Machine, recipe: Recipe) -> dict[str, str]:
+    """The versions of what the builder would build this recipe with."""
+    python, versions = find_builder(machine)
+    with naming_builder(python):
+        return job.toolchain(recipe, versions)
+
+
+def call(machine: Machine, function: Callable[..., Result], *arguments: Any, what: str) -> Result:
+    """Call a module-level function in the builder: in this process if that is ours, and else in a child."""
+    with shared_child(machine) as child:
+        if child is None:
+            return function(*arguments)
+        with naming_builder(child.python):
+            result: Result = child.call(function, *arguments, what=what, seconds=machine.time_limit_seconds)
+            return result
+
+
+@contextmanager
+def shared_child(machine: Machine) -> Iterator[Child | None]:
+    """Within this, every `call` goes to one child, which imports TensorFlow once. None if we are the builder."""
+    if (child := _shared.get()) or not (python := find_builder(machine).python):
+        yield child
+        return
+    with closing(Child(python=python)) as child:
+        token = _shared.set(child)
+        try:
+            yield child
+        finally:
+            _shared.reset(token)
+
+
+def call_isolated(machine: Machine, function: Callable[..., Result], *arguments: Any, what: str) -> Result:
     """Call a module-level function in a child process of the builder, with a time limit and no secrets."""
-    return run_isolated(function, *arguments, what=what, seconds=machine.time_limit_seconds)
+    python = find_builder(machine).python
+    with naming_builder(python):
+        result: Result = run_isolated(
+            function, *arguments, what=what, seconds=machine.time_limit_seconds, python=python
+        )
+        return result
 
 
 def build_isolated(work: Work, stages: Sequence[str], machine: Machine) -> None:
@@ -34,26 +81,36 @@ def describe_source(location: str, download_to: Path) -> tuple[SourceInfo, Path]
     from coldchain.compiler.sources import archive
     from coldchain.compiler.sources.open import source_digest
 
-    if not archive.is_url(location):
-        path = Path(location).expanduser().absolute()
-        return SourceInfo(uri=location, digest=source_digest(path)), path
-    archive.download(location, download_to)
-    without_query = location.partition("?")[0]  # a query may hold a token
-    return SourceInfo(uri=without_query, digest=source_digest(download_to)), download_to
+    if archive.is_url(location):
+        archive.download(location, download_to)
+        uri, path = location.partition("?")[0], download_to  # a query may hold a token
+    else:
+        uri, path = location, Path(location).expanduser().absolute()
+    try:
+        return SourceInfo(uri=uri, digest=source_digest(path)), path
+    except OSError as error:
+        raise_if_shortage(error)
+        raise UsageError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
 
 @reporting_missing_frameworks()
-def inspect(work: Work) -> dict[str, Any]:
+def inspect(folder: Path) -> dict[str, Any]:
     from coldchain.compiler.stages.inspect import inspect
 
-    return inspect(work)
+    return inspect(Work(folder))
 
 
 @reporting_missing_frameworks()
-def compare(work: Work, model: Path, match: Mapping[str, str], machine: Machine) -> Checks:
+def compare(folder: Path, model: Path, match: Mapping[str, str], machine: Machine) -> Checks:
     from coldchain.compiler.stages.compare import compare
 
-    return compare(work, model, match, machine)
+    return compare(Work(folder), model, match, machine)
+
+
+@reporting_missing_frameworks()
+def try_frameworks() -> None:
+    """Import what every build needs, which shows an installation that is not whole."""
+    from coldchain.compiler.stages import check, convert, freeze  # noqa: F401
 
 
 def replay(bundle: Path, name: str, machine: Machine) -> list[str] | None:

@@ -29,9 +29,9 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib import metadata
+        from coldchain.isolation.interpreters import coldchain_version
 
-        typer.echo(f"coldchain {metadata.version('coldchain')}")
+        typer.echo(f"coldchain {coldchain_version()}")
         raise typer.Exit
 
 

@@ -80,6 +80,9 @@ def _flags(
     split: Annotated[
         bool, Option("--split", help="Keep preprocessing that a target lacks in TensorFlow, in front of its file.")
     ] = False,
+    serve: Annotated[
+        str | None, Option(metavar="VARIANT", help="The variant that MLflow serves, or fastest; graphdef if not given.")
+    ] = None,
 ) -> None: ...
 
 

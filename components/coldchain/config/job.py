@@ -1,12 +1,11 @@
 """What the stages of one build share: a work folder, the job described in it, and the machine that they run on."""
 
-import platform
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 from coldchain.config.recipe import Recipe
 from coldchain.config.requirements import core_versions, installed_versions
+from coldchain.isolation.interpreters import Versions, installed_here
 from coldchain_registry.bundle import Record, SourceInfo
 from coldchain_registry.publish.provenance import Invocation
 
@@ -14,6 +13,8 @@ from coldchain_registry.publish.provenance import Invocation
 class Machine(Record):
     """Settings that may differ from worker to worker, and never change what a bundle is."""
 
+    builder: str | None = None
+    """The interpreter that runs TensorFlow, or `auto` to have one made. None leaves that to how we were installed."""
     failures: Path = Path(".coldchain/failures")
     """Where the input that a check failed on is kept."""
     tfjs_packages: Path | None = None
@@ -70,14 +71,9 @@ class Work:
         return job.model_copy(update={"source_path": self.folder / job.source_path, "recipe": recipe})
 
 
-def publishing_toolchain() -> dict[str, str]:
-    """The part of the toolchain that the publish stage uses, to write a bundle's loader and name its Python."""
-    return {"python": ".".join(platform.python_version_tuple()[:2]), "coldchain": metadata.version("coldchain")}
-
-
-def toolchain(recipe: Recipe) -> dict[str, str]:
+def toolchain(recipe: Recipe, versions: Versions = installed_here) -> dict[str, str]:
     """The versions of what builds a bundle, found without importing any of it."""
-    versions = publishing_toolchain() | core_versions()
+    found = core_versions(versions)
     for target in recipe.wanted_targets():
-        versions |= installed_versions(target)
-    return versions
+        found |= installed_versions(target, versions)
+    return found

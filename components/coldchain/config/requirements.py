@@ -3,10 +3,11 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import metadata
 
 from coldchain.config.recipe import Recipe
+from coldchain.config.recipe.targets import FASTEST
 from coldchain.config.targets import TARGETS
+from coldchain.isolation.interpreters import Versions, coldchain_version, distribution, installed_here
 from coldchain_registry.errors import MissingExtra, UsageError
 
 TFJS_VERSION = "4.22.0"
@@ -17,16 +18,16 @@ _FRAMEWORKS = {
 }
 
 
-def installed_versions(target: str) -> dict[str, str]:
+def installed_versions(target: str, versions: Versions = installed_here) -> dict[str, str]:
     if target == "tfjs":
         return (
             ({"tfjs": TFJS_VERSION} | ({} if shutil.which("npm") else {"npm": "none"})) if shutil.which("node") else {}
         )
-    return {name: version for name in _packages(target) if (version := _version(name))}
+    return {name: version for name in _packages(target, versions) if (version := versions(name))}
 
 
-def missing(target: str, *, to_write: bool = True) -> str | None:
-    """None if the target can be used here, or else a sentence that says what to install."""
+def missing(target: str, versions: Versions = installed_here, *, to_write: bool = True) -> str | None:
+    """None if the target can be used, or else a sentence that says what to install."""
     if target == "tfjs":
         if shutil.which("node"):
             return None
@@ -34,9 +35,10 @@ def missing(target: str, *, to_write: bool = True) -> str | None:
             "The tfjs target is checked in TF.js, which needs Node.js 18 or later, and there is no node on the PATH. "
             "Get it from nodejs.org, or with: apt install nodejs npm"
         )
-    if not (absent := [name for name in _packages(target, to_write) if not _version(name)]):
+    if not (absent := [name for name in _packages(target, versions, to_write) if not versions(name)]):
         return None
-    advice = f"The {target} target needs {', '.join(absent)}. Install with: pip install 'coldchain[{target}]'"
+    package = "coldchain" if to_write else distribution(versions)  # the extras of coldchain-skinny have no writers
+    advice = f"The {target} target needs {', '.join(absent)}. Install with: pip install '{package}[{target}]'"
     return _FRAMEWORKS.get(absent[0], advice)
 
 
@@ -49,36 +51,36 @@ def require_usable(recipe: Recipe) -> None:
         if not any(precision in TARGETS[name].precisions for name in recipe.wanted_targets()):
             flags = [f"--target {name}" for name, target in TARGETS.items() if precision in target.precisions]
             raise UsageError(f"None of the targets comes in {precision}. Add {' or '.join(flags)}.")
+    if recipe.serve not in (None, FASTEST):
+        target, _, precision = str(recipe.serve).partition("-")
+        absent = [f"--target {target}"] * (target not in ("graphdef", *recipe.wanted_targets()))
+        absent += [f"--precision {precision}"] * (precision not in ("", *recipe.precisions))
+        if absent:
+            raise UsageError(f"The recipe serves {recipe.serve}, and does not write it. Add {' and '.join(absent)}.")
 
 
-def core_versions() -> dict[str, str]:
+def core_versions(versions: Versions = installed_here) -> dict[str, str]:
     """The versions of the packages that every build uses. tf-keras is needed only for some sources."""
-    if reason := missing("graphdef"):
+    if reason := missing("graphdef", versions):
         raise MissingExtra(reason)
-    names = ("coldchain", *_packages("graphdef"), "keras", "tf-keras", "numpy")
-    return {name: version for name in names if (version := _version(name))}
+    names = ("python", "coldchain", *_packages("graphdef", versions), "keras", "tf-keras", "numpy")
+    found = {name: coldchain_version(versions) if name == "coldchain" else versions(name) for name in names}
+    return {name: version for name, version in found.items() if version}
 
 
 @contextmanager
 def reporting_missing_frameworks() -> Iterator[None]:
-    """Raise `MissingExtra` where importing TensorFlow or Keras finds none."""
+    """Raise `MissingExtra` where TensorFlow, Keras or something that they need cannot be imported."""
     try:
         yield
-    except ModuleNotFoundError as error:
-        if advice := _FRAMEWORKS.get((error.name or "").partition(".")[0]):
-            raise MissingExtra(advice) from error
-        raise
+    except ImportError as error:
+        advice = _FRAMEWORKS.get(error.name or "") if isinstance(error, ModuleNotFoundError) else None
+        cause = str(error).strip().splitlines()[-1]
+        raise MissingExtra(advice or f"A package is missing or damaged: {cause}. Install Coldchain again.") from error
 
 
-def _packages(target: str, to_write: bool = True) -> list[str]:
-    """The runtime's package, under the name that it has here, and the writer's."""
+def _packages(target: str, versions: Versions, to_write: bool = True) -> list[str]:
+    """The runtime's package, under the name that it is installed by, and the writer's."""
     names = TARGETS[target].runtime_packages
-    runtime = [name for name in names if _version(name)][:1] or names[:1]
+    runtime = [name for name in names if versions(name)][:1] or names[:1]
     return [*runtime, *(TARGETS[target].writer_packages if to_write else ())]
-
-
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return None

@@ -20,6 +20,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 from coldchain.config.connections import Connections
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
+from coldchain.isolation.interpreters import starting_at
 from coldchain_registry.bundle.digests import json_digest
 from coldchain_registry.errors import UsageError
 from coldchain_registry.mlflow.environment import environment_lock
@@ -68,6 +69,7 @@ class Settings(BaseSettings):
     """A file, or as a string the URI of a key in KMS."""
     signing_key_pem: SecretStr | None = None
     trusted_keys: Path | None = None
+    builder: str | None = None
     tfjs_packages: Path | None = None
     time_limit_seconds: PositiveFloat = 3600
     models: dict[str, ModelSettings] = {}
@@ -103,7 +105,9 @@ class Settings(BaseSettings):
     def machine(self) -> Machine:
         packages = self.tfjs_packages.resolve() if self.tfjs_packages else None
         failures = self.home.resolve() / "failures"
-        return Machine(failures=failures, tfjs_packages=packages, time_limit_seconds=self.time_limit_seconds)
+        return Machine(
+            builder=self.builder, failures=failures, tfjs_packages=packages, time_limit_seconds=self.time_limit_seconds
+        )
 
 
 Config = Settings | Path | str | None
@@ -120,6 +124,8 @@ def load_settings(config: Config = None) -> Settings:
     for key in _PATH_KEYS:
         if isinstance(keys.get(key), str) and keys[key] and "://" not in keys[key]:
             keys[key] = str(folder / Path(keys[key]).expanduser())
+    if isinstance(keys.get("builder"), str):
+        keys["builder"] = starting_at(folder, keys["builder"])
     try:
         with environment_lock:
             settings = Settings(**reject_unknown_keys(Settings, _reject_empty(keys)))

@@ -8,6 +8,7 @@ from pathlib import Path
 from coldchain.config.job import Machine
 from coldchain.config.requirements import missing
 from coldchain.config.targets import TARGETS
+from coldchain.isolation.interpreters import Versions, installed_here
 from coldchain.runtimes.arrays import Runner
 from coldchain.runtimes.opening import open_variant
 from coldchain_registry.bundle import Contract, Variant
@@ -23,9 +24,11 @@ def load_variant(
     )
 
 
-def cannot_run(variant: Variant) -> str | None:
+def cannot_run(variant: Variant, versions: Versions = installed_here) -> str | None:
     """None if all that a variant needs is installed, or else a sentence that says what to install."""
-    return missing(variant.target, to_write=False) or (variant.front and missing("graphdef")) or None
+    return (
+        missing(variant.target, versions, to_write=False) or (variant.front and missing("graphdef", versions)) or None
+    )
 
 
 def by_speed(variants: Mapping[str, Variant]) -> list[str]:

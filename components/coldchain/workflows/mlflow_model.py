@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from coldchain.config.recipe.targets import FASTEST
 from coldchain.config.targets import TARGETS, Target
 from coldchain_registry.bundle import Contract, Manifest
 from coldchain_registry.bundle.digests import json_digest
@@ -18,7 +19,7 @@ _OWN_IMPORT = re.compile(r"^from coldchain\.runtimes\.\w+ import (\([^)]*\)|.*)\
 
 
 def write_mlflow_model(folder: Path, manifest: Manifest) -> None:
-    from mlflow.models import Model, ModelSignature  # MLflow takes seconds to import
+    from mlflow.models import Model  # MLflow takes seconds to import
     from mlflow.types import Schema, TensorSpec
 
     names = dict.fromkeys(variant.target for variant in manifest.variants.values())
@@ -29,21 +30,23 @@ def write_mlflow_model(folder: Path, manifest: Manifest) -> None:
     (folder / "code").mkdir()
     (folder / "code" / f"{module}.py").write_text(loader, encoding="utf-8")
 
-    runtimes = {package for target in targets.values() for package in target.runtime_packages}
-    pins = [f"{name}=={version}" for name, version in manifest.toolchain.items() if name in runtimes]
-    requirements = ["mlflow", "numpy", *pins]
+    contract = Contract.read(folder)
+    requirements = _requirements(manifest, contract)
     (folder / "requirements.txt").write_text("\n".join([*requirements, ""]), encoding="utf-8")
-    python = platform.python_version()
+    series, python = manifest.toolchain.get("python", ""), platform.python_version()
+    python = python if python.startswith(series) else series  # the pins are for the builder's Python
     environment = {"python": python, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
     (folder / "python_env.yaml").write_text(yaml.safe_dump(environment), encoding="utf-8")
     # The pins are repeated, since MLflow shares one environment among all models whose conda files are the same.
     conda = {"channels": ["conda-forge"], "dependencies": [f"python={python}", "pip", {"pip": requirements}]}
     (folder / "conda.yaml").write_text(yaml.safe_dump({"name": "coldchain-model", **conda}), encoding="utf-8")
 
-    model, contract = Model(model_uuid=None), Contract.read(folder)
+    model = Model(model_uuid=None)
     environments = {"virtualenv": "python_env.yaml", "conda": "conda.yaml"}
-    flavor = {"env": environments, "python_version": python, "config": {"variant": "graphdef"}}
+    config = {"variant": manifest.recipe.get("serve", "graphdef")}
+    flavor = {"env": environments, "python_version": python, "config": config}
     model.add_flavor("python_function", loader_module=module, code="code", **flavor)
+    fields = model.to_dict()
     sides = (contract.inputs, contract.outputs)
     # MLflow's schemas cannot express an unknown rank, a scalar or bfloat16; the loader converts inputs itself.
     if contract.inputs and all(spec.shape and spec.dtype != "bfloat16" for side in sides for spec in side.values()):
@@ -60,8 +63,21 @@ def write_mlflow_model(folder: Path, manifest: Manifest) -> None:
             )
             for side in sides
         )
-        model.signature = ModelSignature(inputs, outputs)
-    model.save(str(folder / "MLmodel"))
+        # MLflow's ModelSignature needs pandas, which coldchain-skinny does without.
+        fields["signature"] = {"inputs": inputs.to_json(), "outputs": outputs.to_json(), "params": None}
+    (folder / "MLmodel").write_text(yaml.safe_dump(fields), encoding="utf-8")
+
+
+def _requirements(manifest: Manifest, contract: Contract) -> list[str]:
+    """What the variant that the recipe serves needs. If it names none, any variant may be chosen, and so all count."""
+    served = manifest.recipe.get("serve")
+    names = [manifest.fastest if served == FASTEST else served] if served else manifest.variants
+    variants = [manifest.variants[name] for name in names]
+    targets = {variant.target for variant in variants} | {"graphdef" for variant in variants if variant.front}
+    runtimes = {package for target in targets for package in TARGETS[target].runtime_packages}
+    pins = [f"{name}=={version}" for name, version in manifest.toolchain.items() if name in runtimes]
+    has_bfloat16 = any(spec.dtype == "bfloat16" for spec in [*contract.inputs.values(), *contract.outputs.values()])
+    return ["mlflow", "numpy", *["ml-dtypes"] * has_bfloat16, *pins]
 
 
 def _loader(targets: dict[str, Target]) -> str:

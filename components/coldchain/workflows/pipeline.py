@@ -10,8 +10,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from coldchain import builder
-from coldchain.config.job import Job, Work, publishing_toolchain, toolchain
+from coldchain.config.job import Job, Work
 from coldchain.config.recipe import Recipe
+from coldchain.isolation.interpreters import coldchain_version
 from coldchain.workflows.lineage_steps import announce_export
 from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain.workflows.services import Services
@@ -70,7 +71,7 @@ def pull(
 
     started = datetime.now(UTC)
     recipe = _copied_into(work, services.settings.recipe(uri.name, override))
-    versions = toolchain(recipe)
+    versions = builder.toolchain(services.settings.machine(), recipe)
     log.info("Pulling %s", uri)
     version = services.tracking.resolve(uri)
     if exports.KEY_TAG in version.tags:
@@ -115,10 +116,10 @@ def is_committed(services: Services, job: Job) -> bool:
 
 def build(services: Services, work: Work, stages: Sequence[str] = BUILD_STAGES) -> None:
     """Freeze, convert and check, or some of them, in a child process that holds no secrets."""
-    job = work.job()
+    job, machine = work.job(), services.settings.machine()
     if job.toolchain:
-        _require_same(job, job.toolchain, toolchain(job.recipe))
-    builder.build_isolated(work, stages, services.settings.machine())
+        _require_same(job, job.toolchain, builder.toolchain(machine, job.recipe))
+    builder.build_isolated(work, stages, machine)
 
 
 def publish(services: Services, work: Work) -> Export:
@@ -127,9 +128,8 @@ def publish(services: Services, work: Work) -> Export:
     assert job.key and job.invocation, "only a pulled job can be published"
     record = exports.read_record(services.store, job.key)
     if record is None:
-        if job.toolchain:
-            here = publishing_toolchain()
-            _require_same(job, {name: job.toolchain[name] for name in here}, here)
+        if job.toolchain:  # the bundle's MLflow loader is written from our own code
+            _require_same(job, {"coldchain": job.toolchain["coldchain"]}, {"coldchain": str(coldchain_version())})
         log.info("Signing and storing the bundle")
         write_mlflow_model(work.bundle, Manifest.read(work.bundle))
         record = commit(services.store, work.bundle, job.key, services.signer, job.invocation)

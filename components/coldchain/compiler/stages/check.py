@@ -13,7 +13,7 @@ from coldchain.compiler.report import write_report
 from coldchain.compiler.targets.worker import in_worker, shared_worker
 from coldchain.config.job import Machine, Work
 from coldchain.config.recipe import Recipe
-from coldchain.config.recipe.targets import AUTO
+from coldchain.config.recipe.targets import AUTO, FASTEST
 from coldchain.config.targets import TARGETS
 from coldchain.isolation import ChildRaised
 from coldchain.runtimes.variants import by_speed
@@ -38,6 +38,9 @@ def check(work: Work, machine: Machine) -> None:
                     raise
                 shutil.rmtree(work.bundle / name)
                 skipped[name] = str(error)
+        if recipe.serve not in (None, FASTEST, *results):
+            why = skipped.get(str(recipe.serve)) or skipped.get(str(recipe.serve).partition("-")[0])
+            raise Refused(f"The recipe serves {recipe.serve}, which was left out: {why}")
         kept = {name: manifest.variants[name] for name in results}
         manifest = manifest.model_copy(update={"variants": kept, "skipped": skipped})
         manifest.write(work.bundle)

@@ -10,6 +10,7 @@ from coldchain_registry.errors import suggestion
 from coldchain_registry.options import Options
 
 AUTO = "auto"
+FASTEST = "fastest"
 _OTHER_SPELLINGS = {"tflite": "litert", "tf.js": "tfjs", "fp32": "float32", "fp16": "float16"}
 
 
@@ -21,6 +22,7 @@ class TargetOptions(Options):
     threads: Annotated[int, Field(ge=1, le=1024)] = 1
     litert_tf_ops: bool = False
     split: bool = False
+    serve: str | None = None
 
     @field_validator("targets")
     @classmethod
@@ -32,15 +34,34 @@ class TargetOptions(Options):
     def _known_precisions(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         return _chosen(names, PRECISIONS, "precision")
 
+    @field_validator("serve")
+    @classmethod
+    def _known_variant(cls, name: str | None) -> str | None:
+        if name is None:
+            return None
+        known = [FASTEST] + [
+            variant
+            for key, target in TARGETS.items()
+            if target.runs_in_python
+            for variant in (key, *(f"{key}-{precision}" for precision in target.precisions))
+        ]
+        if (spelt := _spelt(name)) not in known:
+            raise ValueError(f"MLflow can serve no variant {name!r}.{suggestion(spelt, known)}")
+        return spelt
+
     def wanted_targets(self) -> tuple[str, ...]:
         """Every target to try besides graphdef. Those that are not in `targets` by name may be skipped."""
         return tuple(TARGETS)[1:] if AUTO in self.targets else self.targets
 
 
+def _spelt(typed: str) -> str:
+    name = typed.strip().lower().replace("_", "-")
+    return _OTHER_SPELLINGS.get(name, name)
+
+
 def _chosen(given: tuple[str, ...], known: tuple[str, ...], kind: str) -> tuple[str, ...]:
     """The names in a fixed order, less the first known one, which is always written."""
-    typed = [part.strip().lower().replace("_", "-") for item in given for part in item.split(",")]
-    names = [_OTHER_SPELLINGS.get(name, name) for name in typed]
+    names = [_spelt(part) for item in given for part in item.split(",")]
     for name in names:
         if name not in known:
             raise ValueError(f"there is no {kind} {name!r}.{suggestion(name, known)}")

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from coldchain.config.requirements import missing
-from coldchain.isolation import child_environment, raise_if_stopped
+from coldchain.isolation import raise_if_stopped
+from coldchain.isolation.variables import child_environment
 from coldchain.runtimes.arrays import Array, Arrays, Json, Runner, numpy_dtype
 from coldchain.runtimes.tfjs.encoding import decode, encode
 from coldchain.runtimes.tfjs.packages import tfjs_packages

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import shutil
 import subprocess
 import tempfile
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from coldchain.config.job import Machine
 from coldchain.config.requirements import TFJS_VERSION
+from coldchain.isolation.environments import cache_folder
 from coldchain_registry.errors import MissingExtra, Unavailable
 from coldchain_registry.shortages import raise_if_shortage
 
@@ -28,7 +28,7 @@ def tfjs_packages(machine: Machine) -> Path:
         if wrong := [name for name in _REQUIRED if _version(modules / name) != TFJS_VERSION]:
             raise MissingExtra(f"tfjs_packages is {given}, which has no {wrong[0]} {TFJS_VERSION}. Run: {by_hand}")
         return modules
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "coldchain", f"tfjs-{TFJS_VERSION}")
+    folder = cache_folder() / f"tfjs-{TFJS_VERSION}"
     if not folder.exists():
         _install(folder, f"On a machine that can, run `{by_hand}`, and set tfjs_packages to that folder.")
     return folder / "node_modules"
