@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from coldchain.api.audit import audit
     from coldchain.api.compare import compare
     from coldchain.api.demo import demo
+    from coldchain.api.deploy import deploy
     from coldchain.api.doctor import doctor
     from coldchain.api.export import export
     from coldchain.api.freeze import freeze
@@ -50,6 +51,7 @@ __all__ = [
     "audit",
     "compare",
     "demo",
+    "deploy",
     "doctor",
     "export",
     "freeze",

@@ -17,3 +17,12 @@ def write_bundle(folder, content=b"graph", **manifest):
     defaults = {"source": SourceInfo(uri="model.keras", digest="0" * 64), "recipe": {}, "toolchain": {}}
     Manifest(variants={"graphdef": variant}, **defaults | manifest).write(folder)
     return folder
+
+
+def add_variant(folder, target, file, content):
+    (folder / target).mkdir()
+    (path := folder / target / file).write_bytes(content)
+    variant = Variant(target=target, file=f"{target}/{file}", size_bytes=len(content))
+    check = VariantCheck(verdict="pass", outputs={}, files={variant.file: file_digest(path)})
+    for document, item in ((Manifest.read(folder), variant), (Checks.read(folder), check)):
+        document.model_copy(update={"variants": document.variants | {target: item}}).write(folder)

@@ -8,7 +8,7 @@ import coldchain
 from coldchain.config.job import Work
 from coldchain_registry import errors
 from coldchain_registry.bundle import Checks, Contract, TensorSpec
-from tests.registry.bundles import write_bundle
+from tests.registry.bundles import add_variant, write_bundle
 
 
 def build(_function, folder, *_arguments, **_options):
@@ -21,6 +21,8 @@ def build(_function, folder, *_arguments, **_options):
         raise getattr(errors, spec["error"])(f"{job.source.uri} is broken.")
     content = job.key.encode().ljust(spec.get("size", 100))
     write_bundle(work.bundle, content, name=job.name, key=job.key, source=job.source, recipe=job.recipe_record)
+    for target, file in spec.get("variants", {}).items():
+        add_variant(work.bundle, target, file, target.encode() + content)
     Checks.read(work.bundle).model_copy(update={"verdict": spec.get("verdict", "pass")}).write(work.bundle)
     tensor = TensorSpec(tensor="x:0", dtype="float32", shape=(None, spec.get("width", 4)))
     Contract(inputs={"x": tensor}, outputs={"y": tensor}).write(work.bundle)

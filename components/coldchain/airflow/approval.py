@@ -101,7 +101,12 @@ def _record(call: Call, answer: dict[str, Any]) -> dict[str, str]:
     step, person = _open_step(call), answer["by"]
     call.show(ModelUri(step.model, step.status.source.number))
     if answer["approved"]:
-        result = Reconciler(call.services).take(step, call.by, approved_by=person)
+        reconciler = Reconciler(call.services)
+        result = reconciler.take(step, call.by, approved_by=person)
+        for deployment in reconciler.deploy(call.by, step.model, step.alias):
+            call.operator.log.info("%s", deployment.describe())
+        for failure in reconciler.failures:  # a retry would find the request closed
+            call.operator.log.warning("%s\n  The registry DAG tries again until it succeeds.", failure.error)
     else:
         result = reject_step(call.services.registry, step, person)
     if result.state == "refused":

@@ -21,7 +21,7 @@ def pending_exports(config: str | None = None) -> XComArg:
 
 
 def promote_followers(exports: Any, config: str | None = None, signing_queue: str | None = None) -> None:
-    """Tasks that, however `exports` end, repair MLflow, promote what passes its gates, and ask for approvals."""
+    """Tasks that, however `exports` end, repair MLflow, promote what passes, deploy, and ask for approvals."""
     promote = ColdchainOperator(
         task_id="promote",
         step=_promote,
@@ -63,6 +63,8 @@ def _promote(call: Call) -> list[dict[str, Any]]:
     for change in reconciler.repair():
         call.operator.log.warning("%s", change)
     results = [result for name in reconciler.models for result in reconciler.follow(name, call.by)]
+    for deployment in reconciler.deploy(call.by):
+        call.operator.log.info("%s", deployment.describe())
     reconciler.retry = False
     awaiting = [step for plan in reconciler.plans().values() for step in plan.approvals]
     problems = [result.detail for result in results if result.state == "refused"]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from coldchain.api.history import parse_time
 from coldchain.config.settings import Config
+from coldchain.workflows.deploy import catch_up
 from coldchain.workflows.services import Services, current_user
 from coldchain_registry.mlflow.embedded import create_file
 from coldchain_registry.revocation.reading import PINNED_SUFFIX
@@ -44,7 +45,13 @@ def keys_revoke(
     signer = services.signer
     log.info("Auditing what key %s signed", key_id[:16])
     result, signed = revoke(services.registry, request, signer, dry_run=dry_run)
-    return result.model_copy(update={"pinned": _pin(services.trusted_folder, signed)}) if signed else result
+    if signed is None:
+        return result
+    pinned = _pin(services.trusted_folder, signed)
+    deployed = [item for name in services.settings.destinations() for item in catch_up(services, name, request.by)]
+    repairs = result.repairs + [item.describe() for item in deployed if item.outcome == "deployed"]
+    problems = result.problems + [item.error for item in deployed if item.error]
+    return result.model_copy(update={"pinned": pinned, "repairs": repairs, "problems": problems})
 
 
 def _pin(folder: Path, signed: SignedStatement) -> str | None:

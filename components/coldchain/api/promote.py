@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import nullcontext
 
 from coldchain.config.settings import Config, Settings
-from coldchain.workflows.lineage_steps import announce_move
+from coldchain.workflows.deploy import delivered
+from coldchain.workflows.lineage_steps import announce_move, announcing_failure
 from coldchain.workflows.services import Services, current_user
 from coldchain_registry.errors import UsageError, suggestion
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
@@ -34,20 +36,22 @@ def promote(
     `waive` maps gates to the reasons for passing over them. `by` is who the log names; by default, the user.
     `operation` is an id that is the same on every try, so that a late retry cannot repeat the move.
     Raises `CheckFailed`, whose `promotion` has every verdict, if a gate fails. A dry run returns them instead.
+    The holder is then written to the alias's destinations. One that fails is in `deployments`, and is not raised.
     """
     if version is None:  # as a URI it would mean the newest
         raise UsageError(f"Say which version of {name} to promote.")
     move = Move(alias, current_user() if by is None else by, reason, approved_by, waive or {}, operation)
     services = Services(config)
     policy = _gates(services.settings, name, alias)
-    signer = None if dry_run else services.signer
-    candidate = services.tracking.resolve(ModelUri(name, version))
-    log.info("Verifying %s and running the gates", candidate.uri)
-    result = promoting.promote(services.registry, candidate, move, policy, signer)
-    if result.outcome == "refused" and not dry_run:
-        raise GatesFailed(result)
+    with nullcontext() if dry_run else announcing_failure(services, f"promote.{name}.{alias}"):
+        signer = None if dry_run else services.signer
+        candidate = services.tracking.resolve(ModelUri(name, version))
+        log.info("Verifying %s and running the gates", candidate.uri)
+        result = promoting.promote(services.registry, candidate, move, policy, signer)
+        if result.outcome == "refused" and not dry_run:
+            raise GatesFailed(result)
     announce_move(services, result)
-    return result
+    return result if dry_run else delivered(services, result, move.by)
 
 
 def _gates(settings: Settings, name: str, alias: str) -> AliasPolicy:

@@ -8,6 +8,7 @@ from coldchain.workflows import pipeline
 from coldchain.workflows.reconcile import Failure, Reconciler
 from coldchain.workflows.services import Services, current_user
 from coldchain_registry.bundle import Record
+from coldchain_registry.deploy.records import DeployResult
 from coldchain_registry.errors import CheckFailed, UsageError
 from coldchain_registry.publish.publishing import Export
 from coldchain_registry.reconcile.following import StepResult
@@ -21,6 +22,7 @@ class Reconciliation(Record):
     watched: list[str]
     exports: list[Export]
     promotions: list[StepResult]
+    deployments: list[DeployResult] = []
     repairs: list[str]
     failures: list[Failure]
     """What went wrong in this pass."""
@@ -35,7 +37,7 @@ class Reconciliation(Record):
 
 
 def reconcile(*, retry: bool = False, backfill: int | None = None, config: Config = None) -> Reconciliation:
-    """Export what the recipes watch, follow source aliases through the gates, and set MLflow's aliases from the log.
+    """Export what the recipes watch, follow source aliases, and set MLflow's aliases and destinations from the log.
 
     `retry` tries again what was refused or rejected. `backfill` replaces each policy's number of old versions to
     export. One model's failure does not stop the others: it is listed in the result, and not raised.
@@ -59,6 +61,7 @@ def reconcile(*, retry: bool = False, backfill: int | None = None, config: Confi
             reconciler.failures.append(Failure(subject=str(attempt.uri), error=str(bug), status=1))
     by = f"reconcile, run by {current_user()}"
     promotions = [result for name in reconciler.models for result in reconciler.follow(name, by)]
+    deployments = reconciler.deploy(by)
     reconciler.retry = False
     reported = {failure.subject for failure in reconciler.failures} | {result.subject for result in promotions}
     waiting = [item for plan in reconciler.plans().values() for item in plan.waiting if item.subject not in reported]
@@ -66,6 +69,7 @@ def reconcile(*, retry: bool = False, backfill: int | None = None, config: Confi
         watched=reconciler.models,
         exports=exports,
         promotions=promotions,
+        deployments=deployments,
         repairs=repairs,
         failures=reconciler.failures,
         waiting=waiting,

@@ -1,7 +1,8 @@
 """`rollback`: give an alias back to its previous holder."""
 
 from coldchain.config.settings import Config
-from coldchain.workflows.lineage_steps import announce_move
+from coldchain.workflows.deploy import behind, delivered
+from coldchain.workflows.lineage_steps import announce_move, announcing_failure
 from coldchain.workflows.services import Services, current_user
 from coldchain_registry.promotion.moves import Move, Promotion
 from coldchain_registry.promotion.rollback import roll_back
@@ -19,10 +20,12 @@ def rollback(
     """Return `alias` of the exported model `name` to the holder before this one. A second call goes further back.
 
     That holder's signature and files are verified, and no other gate runs. `by` and `operation` are as for `promote`.
+    If the last rollback has yet to reach MLflow or a destination, a call without `operation` only finishes it.
     """
     move = Move(alias, current_user() if by is None else by, reason, operation=operation)
     services = Services(config)
-    signer = services.signer
-    result = roll_back(services.registry, name, move, signer)
+    with announcing_failure(services, f"rollback.{name}.{alias}"):
+        signer, registry = services.signer, services.registry
+        result = roll_back(registry, name, move, signer, lambda log: bool(behind(services, registry, log, alias)))
     announce_move(services, result)
-    return result
+    return delivered(services, result, move.by)

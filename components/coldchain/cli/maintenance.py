@@ -45,12 +45,15 @@ def reconcile(
         Option(metavar="N", help="Export this many versions from before the watch began.", show_default="the policy's"),
     ] = None,
 ) -> Outcome:
-    """Export what the recipes watch, follow source aliases, and repair MLflow from the log."""
+    """Export what the recipes watch, follow source aliases, and repair MLflow and deployments from the log."""
     result = coldchain.reconcile(retry=retry, backfill=backfill, config=config)
     parts = [
         section("Repaired", result.repairs),
         section("Exported", [f"{export.source} as {export.uri}" for export in result.exports]),
         section("Followed", [f"{item.subject}: {item.detail}" for item in result.promotions]),
+        section(
+            "Deployed", [f"version {item.version} of {item.name} as {item.location}" for item in result.deployments]
+        ),
         section("Failed", [f"{item.subject}: {item.error}" for item in result.failures]),
         section("Left alone", [f"{item.subject} ({item.state}): {item.detail}" for item in result.waiting]),
     ]

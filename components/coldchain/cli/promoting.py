@@ -8,7 +8,7 @@ from typer import Argument, Option
 import coldchain
 from coldchain.cli.app import Outcome, command
 from coldchain.cli.summaries import rows
-from coldchain_registry.errors import CheckFailed, UsageError
+from coldchain_registry.errors import CheckFailed, Unavailable, UsageError
 
 if TYPE_CHECKING:
     from coldchain_registry.promotion.log_entry import Entry
@@ -56,7 +56,7 @@ def promote(
         "allowed": f"{result.uri} may become {alias}. This was a dry run",
         "refused": f"{result.uri} may not become {alias}. This was a dry run",
     }
-    return Outcome(result, _gates(titles[result.outcome], result), CheckFailed.exit_status if result.failed else 0)
+    return _outcome(result, _gates(titles[result.outcome], result))
 
 
 @command('coldchain rollback digits-frozen --alias production --reason "Latency doubled"')
@@ -66,8 +66,8 @@ def rollback(
     """Give an alias back to its previous holder."""
     result = coldchain.rollback(name, alias, reason=reason, by=by, operation=operation, config=config)
     if result.outcome == "unchanged":
-        return Outcome(result, f"Finished the rollback of {alias} to {result.uri}, which the log already had")
-    return Outcome(result, _gates(f"{result.uri} is {alias} again{_instead(result)}", result))
+        return _outcome(result, f"Finished the rollback of {alias} to {result.uri}, which the log already had")
+    return _outcome(result, _gates(f"{result.uri} is {alias} again{_instead(result)}", result))
 
 
 @command("coldchain history digits-frozen --at 2026-03-01T14:30")
@@ -102,6 +102,14 @@ def describe_entry(entry: "Entry") -> str:
 def one_line(text: str) -> str:
     """Escape what is not printable, so that a line break in a reason cannot look like another entry."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def _outcome(result: "Promotion", shown: str) -> Outcome:
+    """A destination that failed gives the status that says to try again, since the alias itself has moved."""
+    behind = any(item.error for item in result.deployments)
+    lines = [f"Not deployed to {item.to}" if item.error else item.describe() for item in result.deployments]
+    status = CheckFailed.exit_status if result.failed else Unavailable.exit_status if behind else 0
+    return Outcome(result, "\n".join([shown, *lines]), status)
 
 
 def _instead(result: "Promotion") -> str:

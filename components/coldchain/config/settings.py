@@ -22,8 +22,10 @@ from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain.isolation.interpreters import starting_at
 from coldchain_registry.bundle.digests import json_digest
+from coldchain_registry.deploy.destination import Destination
 from coldchain_registry.errors import UsageError
 from coldchain_registry.mlflow.environment import environment_lock
+from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
 from coldchain_registry.options import reject_unknown_keys, usage_error
 from coldchain_registry.promotion.policy import Policy, Watch
 from coldchain_registry.store.roles import Role
@@ -74,6 +76,7 @@ class Settings(BaseSettings):
     time_limit_seconds: PositiveFloat = 3600
     models: dict[str, ModelSettings] = {}
     _connections: Connections = PrivateAttr(Connections())
+    _folder: Path = PrivateAttr(Path())
 
     @classmethod
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[PydanticBaseSettingsSource, ...]:
@@ -101,6 +104,16 @@ class Settings(BaseSettings):
     def watch(self, model: str) -> Watch:
         """A source model's policy, which is the default one if it has no recipe."""
         return self.models.get(model, ModelSettings()).watch
+
+    def destinations(self) -> dict[str, list[tuple[str, Destination]]]:
+        """By exported model, where its aliases are deployed to."""
+        found = {}
+        for name, model in self.models.items():
+            places = [(alias, destination.anchored(self._folder)) for alias, destination in model.policy.destinations()]
+            if len({destination.to for _, destination in places}) < len(places):
+                raise UsageError(f"Two of the places that {name} is deployed to are the same folder.")
+            found |= {name + EXPORT_SUFFIX: places} if places else {}
+        return found
 
     def machine(self) -> Machine:
         packages = self.tfjs_packages.resolve() if self.tfjs_packages else None
@@ -137,6 +150,7 @@ def load_settings(config: Config = None) -> Settings:
         name: model.with_files({role: folder / path.expanduser() for role, path in model.files().items()})
         for name, model in settings.models.items()
     }
+    settings._folder = folder
     return settings.model_copy(update={"models": models})
 
 

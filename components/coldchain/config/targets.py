@@ -27,6 +27,8 @@ class Target:
     """Only then is it timed, chosen by `load` and served by MLflow."""
     exact_integer_bits: int | None = None
     """What `load` goes by for a bundle that records no domain."""
+    in_auto: bool = True
+    """Whether `--target auto` tries it."""
 
     def require_precision(self, precision: str) -> None:
         if precision not in self.precisions:
@@ -83,6 +85,13 @@ TARGETS = {
         precisions=("float16",),
         runs_in_python=False,
         exact_integer_bits=31,
+    ),
+    "savedmodel": Target(
+        file="saved_model.pb",
+        writer="coldchain.compiler.targets.savedmodel",
+        runtime="coldchain.runtimes.savedmodel:open_savedmodel",
+        runtime_packages=_TENSORFLOW,
+        in_auto=False,  # a second copy of graphdef, and no faster
     ),
 }
 """The first is in every bundle."""

@@ -74,7 +74,7 @@ def declining_errors(run: Runner, target: str) -> Runner:
                 f"The {target} variant declines this input, on which its runtime fails: {reason}"
             ) from error
 
-    return run if target == "graphdef" else declining
+    return run if target in ("graphdef", "savedmodel") else declining
 
 
 def first_that_answers(openers: Sequence[Callable[[], Runner]]) -> Runner:

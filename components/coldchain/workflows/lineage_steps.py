@@ -1,10 +1,13 @@
-"""What an export or a move of an alias read and wrote, named as OpenLineage names datasets."""
+"""What an export, a move of an alias or a deployment read and wrote, named as OpenLineage names datasets."""
 
 import logging
-from datetime import datetime
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from coldchain.workflows.openlineage import Dataset, Step, is_configured, send
 from coldchain.workflows.services import Services
+from coldchain_registry.deploy.records import DeployResult
 from coldchain_registry.errors import ColdchainError
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.promotion.moves import Promotion
@@ -40,6 +43,25 @@ def announce_move(services: Services, promotion: Promotion) -> None:
     _announce(services, Step(f"{entry.action}.{entry.name}.{entry.alias}", entry.time, inputs, [alias]))
 
 
+def announce_deployment(services: Services, result: DeployResult, started: datetime) -> None:
+    if result.outcome != "deployed" or not (digest := result.digest):
+        return
+    inputs = [_bundle(services, digest), _in_mlflow(services, str(ModelUri(result.name, result.version)), digest)]
+    _announce(services, Step(f"deploy.{result.name}", started, inputs, [_stored(f"{result.to}/{result.name}", digest)]))
+
+
+@contextmanager
+def announcing_failure(services: Services, job: str) -> Iterator[None]:
+    """Tell the collector if the block raises. In Airflow the provider does that, for the whole task."""
+    started = datetime.now(UTC)
+    try:
+        yield
+    except Exception as error:
+        if services.lineage_steps is None and is_configured():
+            send(Step(job, started, [], [], error=str(error) or type(error).__name__))
+        raise
+
+
 def _announce(services: Services, step: Step) -> None:
     if services.lineage_steps is not None:
         services.lineage_steps.append(step)
@@ -52,7 +74,10 @@ def _in_mlflow(services: Services, uri: str, digest: str) -> Dataset:
 
 
 def _bundle(services: Services, digest: str) -> Dataset:
-    url = services.store.url(f"bundles/{digest}")
+    return _stored(services.store.url(f"bundles/{digest}"), digest)
+
+
+def _stored(url: str, digest: str) -> Dataset:
     if not url.startswith("s3://"):
         return Dataset("file", url, digest)
     bucket, _, key = url.removeprefix("s3://").partition("/")

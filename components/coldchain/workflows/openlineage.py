@@ -1,4 +1,4 @@
-"""Telling an OpenLineage collector of finished work. Nothing here fails that work, or holds it up for long."""
+"""Telling an OpenLineage collector of work that has ended. Nothing here fails that work, or holds it up for long."""
 
 import logging
 import os
@@ -31,6 +31,7 @@ class Step:
     started: datetime
     inputs: list[Dataset]
     outputs: list[Dataset]
+    error: str | None = None
 
 
 def is_configured() -> bool:
@@ -67,10 +68,16 @@ def _send(step: Step) -> None:
     try:
         from openlineage.client import OpenLineageClient
         from openlineage.client.event_v2 import Job, Run, RunEvent, RunState
+        from openlineage.client.facet_v2 import error_message_run
 
-        client, run = OpenLineageClient(), Run(runId=str(uuid.uuid4()))
+        client, run_id = OpenLineageClient(), str(uuid.uuid4())
         job = Job(namespace=os.environ.get("OPENLINEAGE_NAMESPACE") or "coldchain", name=step.job)
-        for state, time in ((RunState.START, step.started), (RunState.COMPLETE, datetime.now(UTC))):
+        end = RunState.FAIL if step.error else RunState.COMPLETE
+        for state, time in ((RunState.START, step.started), (end, datetime.now(UTC))):
+            run = Run(runId=run_id)
+            if step.error and state is end:
+                facet = error_message_run.ErrorMessageRunFacet(step.error, "python", producer=PRODUCER)
+                run = Run(runId=run_id, facets={"errorMessage": facet})
             datasets: dict[str, Any] = datasets_of([step])
             client.emit(
                 RunEvent(eventType=state, eventTime=time.isoformat(), run=run, job=job, producer=PRODUCER, **datasets)

@@ -15,9 +15,9 @@ def pending_work(config: str | None, connections: dict[str, Any] | None = None) 
     from coldchain.workflows.services import shared_services
 
     reconciler = Reconciler(shared_services(config, Connections(**connections or {})))
-    if not reconciler.models:
+    if not reconciler.models and not reconciler.services.settings.destinations():
         raise UsageError("No recipe watches a model or follows an alias. Name the recipes' file in COLDCHAIN_CONFIG.")
-    plans = reconciler.plans()
+    plans, undeployed = reconciler.plans(), reconciler.undeployed()
     for failure in reconciler.failures:
         log.warning("Cannot plan for %s: %s", failure.subject, failure.error)
-    return [item for plan in plans.values() for item in plan.pending]
+    return [item for plan in plans.values() for item in plan.pending] + undeployed

@@ -10,12 +10,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, zip_longest
 
+from coldchain.workflows.deploy import behind, catch_up
 from coldchain.workflows.lineage_steps import announce_move
 from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Record
+from coldchain_registry.deploy.records import DeployResult
 from coldchain_registry.errors import ColdchainError, Unavailable, is_outage
 from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
+from coldchain_registry.promotion.aliases import open_log
 from coldchain_registry.promotion.log import logged_names
 from coldchain_registry.reconcile import planning
 from coldchain_registry.reconcile.following import StepResult, repair, take_step
@@ -98,6 +101,25 @@ class Reconciler:
         )
         log.info("%s", result.detail)
         return result
+
+    def deploy(self, by: str, model: str | None = None, alias: str | None = None) -> list[DeployResult]:
+        """Bring every destination in step with the log, or those of one source model's alias. Returns what changed."""
+        names = [model + EXPORT_SUFFIX] if model else self.services.settings.destinations()
+        results = [result for name in names for result in catch_up(self.services, name, by, alias)]
+        for result in results:
+            if result.error:
+                subject = f"{result.to}/{result.name}"
+                self.failures.append(Failure(subject=subject, error=result.error, status=result.status))
+        return [result for result in results if result.outcome == "deployed"]
+
+    def undeployed(self) -> list[str]:
+        """The pending deployments, by the store's record."""
+        pending = []
+        for name in self.services.settings.destinations():
+            with self.isolating(name):
+                registry = self.services.registry
+                pending += behind(self.services, registry, open_log(registry, name)[1])
+        return pending
 
     @contextmanager
     def isolating(self, subject: str) -> Iterator[None]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from coldchain_registry.audit.bundles import audit_bundle, audit_source, subject_of
+from coldchain_registry.audit.deployments import Serving, audit_deployments
 from coldchain_registry.audit.findings import Audit, Finding, Note, Remark
 from coldchain_registry.audit.leftovers import find_leftovers
 from coldchain_registry.audit.promotions import audit_aliases, audit_log
@@ -23,7 +24,7 @@ from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import StoredBundle, fetch_bundle
 from coldchain_registry.store import in_parallel
 
-__all__ = ["Audit", "Finding", "Note", "Remark", "run_audit"]
+__all__ = ["Audit", "Finding", "Note", "Remark", "Serving", "run_audit"]
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,13 @@ Replay = Callable[[Path, str], tuple[int, Sequence[Remark]]]
 """Given a verified bundle's folder and what to call it, runs its variants. Returns how many ran, and what it saw."""
 
 
-def run_audit(registry: Registry, only: str | None, heads: Mapping[str, str], replay: Replay | None = None) -> Audit:
+def run_audit(
+    registry: Registry,
+    only: str | None,
+    heads: Mapping[str, str],
+    replay: Replay | None = None,
+    serving: Serving | None = None,
+) -> Audit:
     """Audit one exported model, or all. `heads` are heads of logs that were kept from earlier audits."""
     tracking, store = registry.tracking, registry.store
     for name, head in heads.items():
@@ -66,6 +73,7 @@ def run_audit(registry: Registry, only: str | None, heads: Mapping[str, str], re
             (log, strays), bundles = logs[name], {record.digest for record in records.get(name, [])}
             remarks += audit_log(log, strays, models[name], heads.get(name), bundles)
             remarks += audit_aliases(log, models[name], {version.number: version for version in versions[name]})
+            remarks += audit_deployments(registry, log, serving or Serving())
     if only is None:
         remarks += _leftovers(registry, records, versions)
     replayed = sum(_replay(registry, bundle, subject, replay, remarks) for subject, bundle in signed) if replay else 0

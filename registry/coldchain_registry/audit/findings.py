@@ -7,8 +7,9 @@ from pydantic import computed_field
 from coldchain_registry.bundle import Record
 
 Kind = Literal[
-    "file", "signature", "record", "version", "source", "wrapper", "alias", "log", "replay", "leftover", "revocation"
-]
+    "file", "signature", "record", "version", "source", "wrapper", "alias", "log", "replay", "leftover", "revocation",
+    "deployment",
+]  # fmt: skip
 
 
 class Remark(Record):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from coldchain_registry.bundle import Contract, TensorSpec, TrainingRun, shape_fits
+from coldchain_registry.deploy.layouts import obstacle
 from coldchain_registry.errors import UsageError, VerificationFailed, suggestion
 from coldchain_registry.promotion.aliases import holder_record
 from coldchain_registry.promotion.log import Log
@@ -14,7 +15,7 @@ from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import StoredBundle, read_signed
 
 APPROVAL = "approval"
-_WAIVABLE = ("equivalence", "contract", "metrics", "size", "requires_alias")
+_WAIVABLE = ("equivalence", "contract", "metrics", "size", "requires_alias", "deploy")
 _UNWAIVABLE = ("signature", "digests", APPROVAL)
 
 
@@ -73,6 +74,9 @@ def _verdicts(
                 yield f"metrics.{name}", False, _no_metric(name, ours)
     if policy.max_size_growth is not None:
         yield "size", *_size(candidate, current, policy.max_size_growth)
+    if layouts := sorted({destination.layout for destination in policy.deploy}):
+        obstacles = [why for layout in layouts if (why := obstacle(candidate, layout))]
+        yield "deploy", not obstacles, "; ".join(obstacles) or f"can be served by {' and '.join(layouts)}"
     if required := policy.requires_alias:
         holder = log.holder(required)
         detail = f"{required} is held by {f'version {holder.version}' if holder else 'no version'}"

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from coldchain_registry.bundle import Record
+from coldchain_registry.deploy.records import DeployResult
 from coldchain_registry.errors import CheckFailed, UsageError, require_no_problems
 from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
@@ -69,6 +70,8 @@ class Promotion(Record):
     previous_version: int | None
     gates: list[GateResult]
     entry: Entry | None = None
+    deployments: list[DeployResult] = []
+    """One for each destination in the alias's policy. One that failed does not undo the move."""
 
     @property
     def failed(self) -> list[GateResult]:

@@ -6,6 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, FiniteFloat, NonNegativeInt, model_validator
 
+from coldchain_registry.deploy.destination import Destination
 from coldchain_registry.options import Options
 
 MAX_ALIAS_LENGTH = 100
@@ -51,6 +52,8 @@ class AliasPolicy(Options):
     """As a share of the holder's size: 0.1 allows a tenth more."""
     requires_alias: Alias | None = None
     approval: bool = False
+    deploy: tuple[Destination, ...] = ()
+    """Where model servers are given the holder."""
 
 
 class Policy(Options):
@@ -71,6 +74,17 @@ class Policy(Options):
                     raise ValueError(f"no export could ever hold {' after '.join([*path, required])}")
                 path.append(required)
         return self
+
+    @model_validator(mode="after")
+    def _one_alias_a_place(self) -> Self:
+        places = [destination.to for _, destination in self.destinations()]
+        if twice := next((to for to in places if places.count(to) > 1), None):
+            raise ValueError(f"{twice} is deployed to twice, and can serve only one version of a model")
+        return self
+
+    def destinations(self) -> list[tuple[str, Destination]]:
+        """Each destination, with the alias whose holder it serves."""
+        return [(alias, destination) for alias, gates in self.aliases.items() for destination in gates.deploy]
 
     def followers(self) -> list[tuple[str, str]]:
         """Each alias that follows a source alias, with that one. An alias comes after those that it requires."""

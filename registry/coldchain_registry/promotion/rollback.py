@@ -1,5 +1,7 @@
 """Roll back: verify the previous holder, take the log's next slot, then make MLflow show it."""
 
+from collections.abc import Callable
+
 from coldchain_registry.errors import UsageError, suggestion
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.promotion import aliases, moves
@@ -10,8 +12,10 @@ from coldchain_registry.publish.registry import Registry
 from coldchain_registry.signing.keys import Signer
 
 
-def roll_back(registry: Registry, name: str, move: Move, signer: Signer) -> Promotion:
-    """Give the alias back to the holder before the current one."""
+def roll_back(
+    registry: Registry, name: str, move: Move, signer: Signer, is_undelivered: Callable[[Log], bool] = lambda _: False
+) -> Promotion:
+    """Give the alias back to the holder before the current one, or finish the last rollback if it was cut short."""
     model, log = aliases.open_log(registry, name)
     if (last := log.latest().get(move.alias)) is None:
         aliases.require_exported(registry, name)
@@ -22,7 +26,8 @@ def roll_back(registry: Registry, name: str, move: Move, signer: Signer) -> Prom
         return _finish(registry, log, move, done)
     if last.action == "rollback" and move.operation is None:  # this may be the retry of one that was cut short
         number = aliases.canonical_version(registry, name, last.holder)
-        if number is None or model.aliases.get(move.alias) != number or aliases.synced_length(model) < last.sequence:
+        shown = number and model.aliases.get(move.alias) == number and aliases.synced_length(model) >= last.sequence
+        if not shown or is_undelivered(log):
             return _finish(registry, log, move, last)
     *earlier, current = log.succession(move.alias)
     if not earlier:

@@ -6,7 +6,16 @@ from coldchain_registry.errors import UsageError
 from coldchain_registry.store.base import MissingObject, S3Access, Store, StoredObject, in_parallel, name_segment
 from coldchain_registry.store.folder import FolderStore
 
-__all__ = ["MissingObject", "S3Access", "Store", "StoredObject", "in_parallel", "name_segment", "open_store"]
+__all__ = [
+    "FolderStore",
+    "MissingObject",
+    "S3Access",
+    "Store",
+    "StoredObject",
+    "in_parallel",
+    "name_segment",
+    "open_store",
+]
 
 
 def open_store(location: str, access: S3Access | None = None, kms_key: str | None = None) -> Store:

@@ -14,8 +14,8 @@ from coldchain_registry.store.base import CHUNK_BYTES, MissingObject, Store, Sto
 
 
 class FolderStore(Store):
-    def __init__(self, root: Path) -> None:
-        self.root = root.resolve()
+    def __init__(self, root: Path, title: str = "store") -> None:
+        self.root, self.title = root.resolve(), title
 
     def url(self, key: str) -> str:
         return str(self.root / key)
@@ -37,7 +37,7 @@ class FolderStore(Store):
                 return True
             return False
         except OSError as error:
-            raise Unavailable(f"Cannot write to the store {self.root}: {error.strerror}.") from error
+            raise Unavailable(f"Cannot write to the {self.title} {self.root}: {error.strerror}.") from error
         finally:
             with suppress(OSError):
                 partial.unlink()
@@ -48,9 +48,9 @@ class FolderStore(Store):
                 while chunk := stream.read(CHUNK_BYTES):
                     yield chunk
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError) as error:
-            raise MissingObject(f"{self.url(key)} is missing from the store.") from error
+            raise MissingObject(f"{self.url(key)} is missing from the {self.title}.") from error
         except OSError as error:
-            raise Unavailable(f"Cannot read from the store {self.root}: {error.strerror}.") from error
+            raise Unavailable(f"Cannot read from the {self.title} {self.root}: {error.strerror}.") from error
 
     def list(self, prefix: str) -> Iterator[StoredObject]:
         for folder, folders, names in os.walk(self.root / safe_relative(prefix), onerror=self._unlisted):
@@ -65,7 +65,7 @@ class FolderStore(Store):
     def _unlisted(self, error: OSError) -> None:
         """Raise for a folder that cannot be read, which would otherwise look empty."""
         if not isinstance(error, FileNotFoundError | NotADirectoryError):
-            raise Unavailable(f"Cannot list {error.filename} in the store: {error.strerror}.") from error
+            raise Unavailable(f"Cannot list {error.filename} in the {self.title}: {error.strerror}.") from error
 
     def delete(self, key: str) -> None:
         try:

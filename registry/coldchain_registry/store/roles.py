@@ -38,7 +38,7 @@ _EXPORTER = (
 PERMISSIONS: dict[Role, tuple[Permission, ...]] = {
     "reader": _READER,
     "exporter": _EXPORTER,
-    "signer": (*_EXPORTER, *_writing("bundles", "exports", "log", "revocations")),
+    "signer": (*_EXPORTER, *_writing("bundles", "exports", "log", "revocations", "deployments")),
     "gc": (
         *_READER,
         Permission("s3:ListBucketMultipartUploads"),

@@ -35,7 +35,8 @@ def _content_md5(chunks: Iterable[bytes]) -> str:
 
 
 class S3Store(Store):
-    def __init__(self, location: str, access: S3Access, kms_key: str | None = None) -> None:
+    def __init__(self, location: str, access: S3Access, kms_key: str | None = None, title: str = "store") -> None:
+        self.title = title
         self.encryption = {"ServerSideEncryption": "aws:kms", "SSEKMSKeyId": kms_key} if kms_key else {}
         self.location = location.rstrip("/")
         self.bucket, _, prefix = self.location.removeprefix("s3://").partition("/")
@@ -44,7 +45,7 @@ class S3Store(Store):
             self._new_client = partial(boto3.session.Session().client, "s3", **dict(access))
             self.client = self._new_client(config=_CLIENT)
         except (BotoCoreError, ValueError) as error:
-            raise UsageError(f"The AWS settings for the store {self.location} are wrong: {error}") from error
+            raise UsageError(f"The AWS settings for the {self.title} {self.location} are wrong: {error}") from error
 
     def url(self, key: str) -> str:
         return f"{self.location}/{key}"
@@ -78,6 +79,22 @@ class S3Store(Store):
                         raise
                 time.sleep(0.1 * 2**attempt)
         raise Unavailable(f"{self.url(key)} is being written by others. Try again.")
+
+    def replace(self, key: str, content: bytes) -> None:
+        """Overwrite in one step. This is for a model server's configuration, and never for the store."""
+        with self.translated(key):
+            self.client.put_object(
+                **self.address(key), **self.encryption, Body=content, ContentMD5=_content_md5([content])
+            )
+
+    def folders(self, prefix: str) -> Sequence[str]:
+        """The names of the folders directly below `prefix/`."""
+        start = f"{self.prefix}{safe_relative(prefix)}/"
+        with self.translated(prefix):
+            pages = self.client.get_paginator("list_objects_v2").paginate(
+                Bucket=self.bucket, Prefix=start, Delimiter="/"
+            )
+            return [item["Prefix"][len(start) : -1] for page in pages for item in page.get("CommonPrefixes", [])]
 
     def chunks(self, key: str) -> Iterator[bytes]:
         with self.translated(key):
@@ -150,13 +167,17 @@ class S3Store(Store):
         except ClientError as error:
             code = code_of(error)
             if code == "NoSuchKey":
-                raise MissingObject(f"{self.url(key)} is missing from the store.") from error
+                raise MissingObject(f"{self.url(key)} is missing from the {self.title}.") from error
             if code == "NoSuchBucket":
-                raise UsageError(f"The store's bucket {self.bucket!r} does not exist. Create it first.") from error
+                raise UsageError(
+                    f"The {self.title}'s bucket {self.bucket!r} does not exist. Create it first."
+                ) from error
             if is_temporary(error):
-                raise Unavailable(f"The store {self.location} is unavailable: {error}") from error
-            raise UsageError(f"The store {self.location} refused a request for {key}: {error}") from error
+                raise Unavailable(f"The {self.title} {self.location} is unavailable: {error}") from error
+            raise UsageError(f"The {self.title} {self.location} refused a request for {key}: {error}") from error
         except (NoCredentialsError, ParamValidationError) as error:
-            raise UsageError(f"Cannot use the store {self.location}: {error}. Check the AWS_* variables.") from error
+            raise UsageError(
+                f"Cannot use the {self.title} {self.location}: {error}. Check the AWS_* variables."
+            ) from error
         except BotoCoreError as error:
-            raise Unavailable(f"The store {self.location} is unreachable: {error}") from error
+            raise Unavailable(f"The {self.title} {self.location} is unreachable: {error}") from error

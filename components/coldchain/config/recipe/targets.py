@@ -51,7 +51,8 @@ class TargetOptions(Options):
 
     def wanted_targets(self) -> tuple[str, ...]:
         """Every target to try besides graphdef. Those that are not in `targets` by name may be skipped."""
-        return tuple(TARGETS)[1:] if AUTO in self.targets else self.targets
+        auto = AUTO in self.targets
+        return tuple(name for name in tuple(TARGETS)[1:] if name in self.targets or (auto and TARGETS[name].in_auto))
 
 
 def _spelt(typed: str) -> str:

@@ -1,0 +1,1 @@
+"""Writing exports where model servers poll for them, and the store's record of what was written."""
