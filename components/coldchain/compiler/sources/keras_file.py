@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from coldchain.compiler.graph.errors import brief
 from coldchain.compiler.sources.base import Outline, Request, Source
-from coldchain.compiler.sources.composite import by_name
+from coldchain.compiler.portable.composite import by_name
 from coldchain.compiler.sources.keras_code import (
     custom_objects,
     refuse_stored_code,

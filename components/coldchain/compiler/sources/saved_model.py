@@ -10,7 +10,7 @@ from coldchain.compiler.graph.tf_private import AssetFileDef, SavedModel
 from coldchain.compiler.sources import saved_model_v2
 from coldchain.compiler.sources.base import Outline, Request, Source
 from coldchain.compiler.sources.choose_inputs_outputs import choose_signature
-from coldchain.compiler.sources.composite import part_names
+from coldchain.compiler.portable.composite import part_names
 from coldchain.compiler.sources.in_session import session_source
 from coldchain.compiler.sources.protos import read_proto, require_checkpoint
 from coldchain.compiler.sources.safety import asset_path

@@ -11,7 +11,7 @@ from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.sources.base import Source
 from coldchain.compiler.sources.choose_inputs_outputs import choose_signature, unknown_ops
-from coldchain.compiler.sources.composite import by_name, leaves
+from coldchain.compiler.portable.composite import by_name, leaves
 from coldchain.compiler.sources.protos import load_failure
 from coldchain.compiler.sources.safety import asset_path, scan_set_up, variable_bytes
 from coldchain.compiler.sources.traced import NamedCall, traced_source

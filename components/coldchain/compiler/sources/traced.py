@@ -16,7 +16,7 @@ from coldchain.compiler.graph.session import import_into_function
 from coldchain.compiler.graph.shapes import Shapes
 from coldchain.compiler.sources.base import HandleOp, Source
 from coldchain.compiler.sources.choose_inputs_outputs import choose_contract
-from coldchain.compiler.sources.composite import from_parts, to_parts
+from coldchain.compiler.portable.composite import from_parts, to_parts
 from coldchain.compiler.sources.safety import scan_call
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import Array, Arrays, Runner, as_array

@@ -13,7 +13,7 @@ from coldchain.compiler.checks.compare.judge import judge
 from coldchain.compiler.checks.compare.variants import faults
 from coldchain.compiler.checks.differences import distances, magnitudes
 from coldchain.compiler.checks.probes.synthetic.hints import Hints, draws_random_numbers
-from coldchain.compiler.checks.probes.wrapper.constants import constants_in
+from coldchain.compiler.portable.constants import constants_in
 from coldchain.compiler.checks.probes.wrapper.unusual import unusual_feeds
 from coldchain.compiler.checks.reference.recording import record
 from coldchain.compiler.checks.sessions import loop_guard

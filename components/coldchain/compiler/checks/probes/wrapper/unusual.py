@@ -8,7 +8,7 @@ import numpy as np
 
 from coldchain.compiler.checks.differences import widened
 from coldchain.compiler.checks.probes.edges.sizes import resized
-from coldchain.compiler.checks.probes.wrapper.constants import Constant
+from coldchain.compiler.portable.constants import Constant
 from coldchain.runtimes.arrays import Array, Arrays, is_float
 from coldchain_registry.bundle import TensorSpec
 
