@@ -6,6 +6,7 @@ import os
 import shutil
 import sqlite3
 import subprocess
+import sys
 import threading
 import uuid
 from contextlib import chdir, closing
@@ -227,3 +228,13 @@ def s3_shop(s3_services, monkeypatch):
 
     monkeypatch.setattr("coldchain.builder.run_isolated", build)
     return Shop(s3_services)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """Coldchain's cache folder, with no builder or training environment in it yet. uv keeps its downloads."""
+    downloads = subprocess.check_output([sys.executable, "-m", "uv", "cache", "dir"], text=True).strip()
+    monkeypatch.setenv("UV_CACHE_DIR", downloads)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    yield tmp_path / "cache" / "coldchain"
+    shutil.rmtree(tmp_path / "cache", ignore_errors=True)

@@ -27,6 +27,9 @@ def _flags(
     ] = None,
     custom_objects: Annotated[Path | None, Option(help="A Python file with a CUSTOM_OBJECTS dict.")] = None,
     trust_source: Annotated[bool, Option("--trust-source", help="Allow code stored in the model to run.")] = False,
+    source_env: Annotated[
+        str | None, Option(metavar="logged|PYTHON", help="Load and run the source where it was trained.")
+    ] = None,
     unwrap: Annotated[
         str | None, Option(metavar="ARTIFACT", help="Of an MLflow wrapper, export this network without the code.")
     ] = None,

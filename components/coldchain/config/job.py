@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coldchain.config.recipe import Recipe
-from coldchain.config.requirements import core_versions, installed_versions
-from coldchain.isolation.interpreters import Versions, installed_here
+from coldchain.config.recipe.source import LOGGED
+from coldchain.config.requirements import SOURCE_ENVIRONMENT, core_versions, installed_versions, training_versions
+from coldchain.isolation.interpreters import Versions, find_interpreter, installed_here
 from coldchain_registry.bundle import Record, SourceInfo
 from coldchain_registry.publish.provenance import Invocation
 
@@ -76,4 +77,7 @@ def toolchain(recipe: Recipe, versions: Versions = installed_here) -> dict[str, 
     found = core_versions(versions)
     for target in recipe.wanted_targets():
         found |= installed_versions(target, versions)
+    if recipe.source_env and recipe.source_env != LOGGED:  # what was logged is part of the source
+        theirs = training_versions(find_interpreter(recipe.source_env, SOURCE_ENVIRONMENT))
+        found |= {f"source {name}": version for name, version in theirs.items()}
     return found

@@ -3,14 +3,16 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from coldchain.config.recipe import Recipe
 from coldchain.config.recipe.targets import FASTEST
 from coldchain.config.targets import TARGETS
-from coldchain.isolation.interpreters import Versions, coldchain_version, distribution, installed_here
+from coldchain.isolation.interpreters import Versions, coldchain_version, distribution, installed_here, installed_in
 from coldchain_registry.errors import MissingExtra, UsageError
 
 TFJS_VERSION = "4.22.0"
+SOURCE_ENVIRONMENT = "The source's environment"
 _FRAMEWORKS = {
     "tensorflow": "TensorFlow is not installed. Install with: pip install tensorflow (or tensorflow-cpu)",
     "keras": "Keras is not installed. Install with: pip install keras",
@@ -66,6 +68,15 @@ def core_versions(versions: Versions = installed_here) -> dict[str, str]:
     names = ("python", "coldchain", *_packages("graphdef", versions), "keras", "tf-keras", "numpy")
     found = {name: coldchain_version(versions) if name == "coldchain" else versions(name) for name in names}
     return {name: version for name, version in found.items() if version}
+
+
+def training_versions(python: Path) -> dict[str, str]:
+    """The versions of what decides a source's answers in another environment."""
+    versions = installed_in(python, SOURCE_ENVIRONMENT)
+    if missing("graphdef", versions):
+        raise UsageError(f"{SOURCE_ENVIRONMENT} {python} has no TensorFlow. Name one that loads the model.")
+    names = ("python", *_packages("graphdef", versions), "keras", "tf-keras", "numpy", "mlflow-skinny")
+    return {name.removesuffix("-skinny"): version for name in names if (version := versions(name))}
 
 
 @contextmanager

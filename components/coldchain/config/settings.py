@@ -146,10 +146,7 @@ def load_settings(config: Config = None) -> Settings:
         raise usage_error(f"Wrong settings in {file} or the environment", error) from error
     except ValueError as error:
         raise UsageError(f"Wrong settings in {file}: {error}") from error
-    models = {
-        name: model.with_files({role: folder / path.expanduser() for role, path in model.files().items()})
-        for name, model in settings.models.items()
-    }
+    models = {name: model.starting_at(folder) for name, model in settings.models.items()}
     settings._folder = folder
     return settings.model_copy(update={"models": models})
 

@@ -46,6 +46,8 @@ class SourceInfo(Record):
     """The code that an MLflow model has around its network. Its `predict` was the reference, unless `unwrapped`."""
     unwrapped: str | None = None
     """The artifact that was exported alone, without that code."""
+    environment: dict[str, str] | None = None
+    """The versions that it was loaded and run with, if that was in its training environment and not the builder."""
 
 
 class PassRecord(Record):

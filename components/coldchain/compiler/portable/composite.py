@@ -1,6 +1,8 @@
 """Sparse and ragged tensors as named dense parts, and nested structures as flat names."""
 
-from collections.abc import Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -15,9 +17,9 @@ def _ragged_parts(ragged_rank: int) -> list[str]:
 
 def part_names(name: str, like: Any) -> list[str]:
     """The names of the dense parts of a tensor or a type spec."""
-    if isinstance(like, tf.SparseTensor | tf.SparseTensorSpec):
+    if isinstance(like, (tf.SparseTensor, tf.SparseTensorSpec)):
         return [f"{name}/{part}" for part in _SPARSE_PARTS]
-    if isinstance(like, tf.RaggedTensor | tf.RaggedTensorSpec):
+    if isinstance(like, (tf.RaggedTensor, tf.RaggedTensorSpec)):
         return [f"{name}/{part}" for part in _ragged_parts(like.ragged_rank)]
     return [name]
 
@@ -27,15 +29,27 @@ def to_parts(named: Mapping[str, Any]) -> dict[str, Any]:
     return {
         part: dense
         for name, value in named.items()
-        for part, dense in zip(part_names(name, value), tf.nest.flatten(value, expand_composites=True), strict=True)
+        for part, dense in zip(part_names(name, value), tf.nest.flatten(value, expand_composites=True))
     }
 
 
-def from_parts(specs: Mapping[str, Any], parts: Mapping[str, Any]) -> dict[str, Any]:
+def _from_parts(specs: Mapping[str, Any], parts: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: tf.nest.pack_sequence_as(spec, [parts[part] for part in part_names(name, spec)], expand_composites=True)
         for name, spec in specs.items()
     }
+
+
+def dense_call(
+    call: Callable[[dict[str, Any]], dict[str, Any]], specs: Mapping[str, Any]
+) -> Callable[..., dict[str, Any]]:
+    """`call` as a function of its inputs' dense parts, in order, which gives its outputs' dense parts by name."""
+    names = list(to_parts(specs))
+
+    def dense_call(*tensors: Any) -> dict[str, Any]:
+        return to_parts(call(_from_parts(specs, dict(zip(names, tensors)))))
+
+    return dense_call
 
 
 def leaves(structure: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[str | int, ...], Any]]:
@@ -43,8 +57,8 @@ def leaves(structure: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[t
     if isinstance(structure, Mapping):
         for key in sorted(structure):
             yield from leaves(structure[key], (*path, str(key)))
-    elif isinstance(structure, list | tuple):
-        for key, item in zip(getattr(structure, "_fields", range(len(structure))), structure, strict=True):
+    elif isinstance(structure, (list, tuple)):
+        for key, item in zip(getattr(structure, "_fields", range(len(structure))), structure):
             yield from leaves(item, (*path, key))
     else:
         yield path, structure

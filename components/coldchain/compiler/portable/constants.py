@@ -1,10 +1,12 @@
 """The numbers and words that a wrapper's own code holds. Its limits and special values are among them."""
 
+from __future__ import annotations
+
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, Union
 
 import numpy as np
 
@@ -13,9 +15,10 @@ _LONGEST_LIST = 16
 _LONGEST_WORD = 40
 _DEPTH = 3
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-_LIBRARIES = ("coldchain", "keras", "tf_keras", "tensorflow", "mlflow", "numpy", "pandas")
+_STANDARD_MODULES = getattr(sys, "stdlib_module_names", ("builtins",))  # which came with Python 3.10
+_LIBRARIES = ("coldchain", "coldchain_portable", "keras", "tf_keras", "tensorflow", "mlflow", "numpy", "pandas")
 
-Constant = float | str
+Constant = Union[float, str]
 
 
 def constants_in(call: Callable[[], object]) -> list[Constant]:
@@ -45,7 +48,7 @@ def _is_own(frame: FrameType) -> bool:
 
 
 def _inside(value: Any, depth: int) -> Iterator[Constant]:
-    if isinstance(value, int | float | np.integer | np.floating):
+    if isinstance(value, (int, float, np.integer, np.floating)):
         if not isinstance(value, bool) and -1e30 < value < 1e30:
             yield float(value)
     elif isinstance(value, str):
@@ -61,13 +64,13 @@ def _parts(value: Any) -> list[Any]:
         return list(value.co_consts)
     if isinstance(value, Mapping):
         return [*value.values(), *value][: 2 * _LONGEST_LIST]
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, (list, tuple, set, frozenset)):
         return list(value)[:_LONGEST_LIST]
     if isinstance(value, np.ndarray):
         return list(value.flat) if value.size <= 2 else []  # a pair of bounds
     if hasattr(value, "model_config") and hasattr(value, "artifacts"):  # MLflow's context
         return list((value.model_config or {}).values())
-    if callable(value) or type(value).__module__.partition(".")[0] in (*_LIBRARIES, *sys.stdlib_module_names):
+    if callable(value) or type(value).__module__.partition(".")[0] in (*_LIBRARIES, *_STANDARD_MODULES):
         return []
     attributes = {**vars(type(value)), **getattr(value, "__dict__", {})}
     return [item for name, item in attributes.items() if not name.startswith("__")]

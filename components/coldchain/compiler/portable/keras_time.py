@@ -7,14 +7,14 @@ are left as they are, so the check still compares with Keras's own result.
 This is the only file that uses private names of Keras, which has no public way to list the layers inside a layer.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
-
-from coldchain.compiler.graph.fragments import sizes_of
 
 
 def fold_time_into_batch(model: Any) -> None:
@@ -40,7 +40,11 @@ def _call(original: Callable[..., Any], safe: bool, inputs: Any, training: Any =
         return original(inputs, training=training, mask=mask)
 
     def one_step(tensor: Any) -> Any:
-        return None if tensor is None else tf.reshape(tensor, [-1, 1, *sizes_of(tensor)[2:]])
+        return None if tensor is None else tf.reshape(tensor, [-1, 1, *_sizes(tensor)[2:]])
 
     results = original(one_step(inputs), training=training, mask=one_step(mask))
-    return tf.reshape(results, [*sizes_of(inputs)[:2], *sizes_of(results)[2:]])
+    return tf.reshape(results, [*_sizes(inputs)[:2], *_sizes(results)[2:]])
+
+
+def _sizes(tensor: Any) -> list[Any]:
+    return [tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape)]

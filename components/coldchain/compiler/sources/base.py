@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from coldchain.compiler.graph.model import Graph
+from coldchain.compiler.sources.mlflow_model import MlflowModel
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import Runner
 from coldchain_registry.bundle import Contract, TensorSpec
@@ -22,8 +23,15 @@ class Request:
     recipe: Recipe
     input_specs: Callable[[], dict[str, TensorSpec]] = dict
     """Inputs according to the MLflow signature or the samples, for a model that does not declare its own."""
-    pickles: Sequence[Path] = ()
-    """Pickled custom objects that MLflow stored with the model."""
+    logged: MlflowModel | None = None
+    """The MLflow model that holds it."""
+
+    def source_env_advice(self) -> str:
+        """A line for a refusal that another Python or Keras may mend."""
+        if self.recipe.source_env:
+            return "Name an environment that has it with --source-env PYTHON."
+        flags = "--source-env logged --trust-source" if self.logged else "--source-env PYTHON"
+        return f"Pass {flags} to load it in the environment that it was trained in."
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What an MLflow model folder says about the model in it. Its flavor fields mislead, so they choose nothing."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -57,8 +58,14 @@ class MlflowModel:
         return self.folder / str(self.flavor("python_function").get("code") or "code")
 
     @property
+    def python(self) -> str | None:
+        """The series of the Python that logged it, such as 3.10."""
+        match = re.match(r"\d+\.\d+", str(self.flavor("python_function").get("python_version")))
+        return match[0] if match else None
+
+    @property
     def pickles(self) -> list[Path]:
-        return sorted(self.folder.glob("data/*custom_objects.cloudpickle"))
+        return sorted(self.folder.glob("data/*custom_objects.cloudpickle"), reverse=True)  # the model's own last
 
     def input_specs(self) -> dict[str, TensorSpec]:
         """The inputs of a tensor-based signature."""

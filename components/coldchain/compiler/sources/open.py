@@ -7,9 +7,11 @@ from typing import Protocol
 
 from coldchain.compiler.sources import archive, checkpoint, frozen_graph, keras_file, saved_model
 from coldchain.compiler.sources.base import Outline, Request, Source
+from coldchain.compiler.sources.in_training import load_in
 from coldchain.compiler.sources.locate import Located, locate
 from coldchain.compiler.sources.mlflow_model import MlflowModel
 from coldchain.compiler.sources.protos import head_of
+from coldchain.compiler.sources.training_process import TrainingProcess
 from coldchain.compiler.user_code import user_object
 from coldchain.config.recipe import Recipe
 from coldchain_registry.bundle import TensorSpec
@@ -44,13 +46,14 @@ def open_source(
     recipe: Recipe,
     scratch: Path,
     sample_specs: Callable[[], dict[str, TensorSpec]] = dict,
+    training: TrainingProcess | None = None,
 ) -> Source:
-    """Open one of the networks that were found. An archive is unpacked into `scratch`, which must outlive it."""
+    """Open one of the networks that were found, here or in `training`. `scratch` must outlive it."""
     logged = located.logged(network)
     path, kind = _recognised(network, scratch)
     if (recipe.signature or recipe.tags) and kind is not saved_model:
         raise UsageError(f"--signature and --tag are for SavedModels and Hub modules, and {path.name} is neither.")
-    if logged and recipe.trust_source and logged.code.is_dir():
+    if logged and recipe.trust_source and logged.code.is_dir() and not training:
         sys.path.append(str(logged.code))  # the caller restores it
     if recipe.custom_objects and kind is not keras_file:  # it may register ops
         user_object(recipe.custom_objects, "CUSTOM_OBJECTS")
@@ -60,7 +63,8 @@ def open_source(
         # A wrapper's signature says what the wrapper takes, which may not be what its network does.
         return (sample_specs() or declared) if logged and logged.kind else (declared or sample_specs())
 
-    return kind.load(Request(path, _as_logged(recipe, logged), input_specs, logged.pickles if logged else ()))
+    request = Request(path, _as_logged(recipe, logged), input_specs, logged)
+    return load_in(training, kind, request, scratch) if training else kind.load(request)
 
 
 def outline_source(located: Located, network: Path, recipe: Recipe, scratch: Path) -> Outline:

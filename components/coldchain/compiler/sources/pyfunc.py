@@ -2,13 +2,14 @@
 
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from coldchain.compiler.graph.errors import brief, raise_if_out_of_resources
+from coldchain.compiler.portable.constants import Constant, constants_in
 from coldchain.compiler.sources.mlflow_model import MlflowModel
 from coldchain.compiler.sources.pyfunc_inputs import Form, forms_for
 from coldchain.compiler.sources.pyfunc_outputs import Mismatch, named_outputs
@@ -16,9 +17,22 @@ from coldchain.runtimes.arrays import Arrays
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import Refused
 
+Params = dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """An MLflow model that is loaded, here or in the training environment."""
+
+    metadata: Any
+    input_example: Any
+    predict: Callable[[Any, Params], Any]
+    constants: Callable[[Any, Params], list[Constant]]
+    """The numbers and words in the code that such a call of `predict` runs."""
+
 
 @contextmanager
-def loaded_wrapper(wrapper: MlflowModel) -> Iterator[Any]:
+def loaded_wrapper(wrapper: MlflowModel) -> Iterator[Wrapper]:
     """The model as `mlflow.pyfunc.load_model` gives it to its callers."""
     import mlflow.pyfunc
 
@@ -29,10 +43,15 @@ def loaded_wrapper(wrapper: MlflowModel) -> Iterator[Any]:
         except (Exception, SystemExit) as error:  # the wrapper's own code runs here, and may raise anything
             raise Refused(
                 f"its wrapper ({wrapper.kind}) does not load: {type(error).__name__}: {brief(error)}\n"
-                "  Install what it needs, under the Python version that logged it. "
+                "  Pass --source-env logged to load it in the environment that it was logged with. "
                 "Or export its network alone with --unwrap."
             ) from error
-        yield model
+
+        def predict(data: Any, params: Params) -> Any:
+            with redirect_stdout(io.StringIO()):  # Keras draws progress bars there
+                return model.predict(data, params=params)
+
+        yield Wrapper(model.metadata, model.input_example, predict, lambda *call: constants_in(lambda: predict(*call)))
 
 
 @contextmanager
@@ -60,7 +79,7 @@ def _own_modules(code: Path) -> Iterator[None]:
 class Predict:
     """A runner with the inputs and outputs of `contract`. An input that is named after a parameter sets it."""
 
-    model: Any
+    model: Wrapper
     contract: Contract
     form: Form | None = None
     """How the inputs are handed over: the first way that `predict` accepted."""
@@ -80,7 +99,7 @@ class Predict:
         errors = []
         for form in [self.form] if self.form else self.forms:
             try:
-                result = self._ask(form, feed)
+                result = self.model.predict(*self._arguments(form, feed))
             except Exception as error:  # the wrapper's own code runs here, and may raise anything
                 raise_if_out_of_resources(error)
                 errors.append(error)
@@ -97,7 +116,9 @@ class Predict:
         """The inputs that are not parameters. They are copies, because a wrapper may scale its input in place."""
         return {name: feed[name].copy() for name in self.contract.inputs if name not in self.defaults}
 
-    def _ask(self, form: Form, feed: Arrays) -> Any:
-        params = {name: feed[name].tolist() for name in self.defaults if name in feed}
-        with redirect_stdout(io.StringIO()):  # Keras draws progress bars there
-            return self.model.predict(form(self.data(feed)), params=params or None)
+    def constants(self, feed: Arrays) -> list[Constant]:
+        assert self.form, "predict has not accepted an input yet"
+        return self.model.constants(*self._arguments(self.form, feed))
+
+    def _arguments(self, form: Form, feed: Arrays) -> tuple[Any, Params]:
+        return form(self.data(feed)), {name: feed[name].tolist() for name in self.defaults if name in feed} or None

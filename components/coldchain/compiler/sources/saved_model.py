@@ -7,10 +7,10 @@ import tensorflow as tf
 
 from coldchain.compiler.graph.node import Tensor, decode_shape
 from coldchain.compiler.graph.tf_private import AssetFileDef, SavedModel
+from coldchain.compiler.portable.composite import part_names
 from coldchain.compiler.sources import saved_model_v2
 from coldchain.compiler.sources.base import Outline, Request, Source
 from coldchain.compiler.sources.choose_inputs_outputs import choose_signature
-from coldchain.compiler.portable.composite import part_names
 from coldchain.compiler.sources.in_session import session_source
 from coldchain.compiler.sources.protos import read_proto, require_checkpoint
 from coldchain.compiler.sources.safety import asset_path
@@ -55,6 +55,16 @@ def load(request: Request) -> Source:
         _init_ops(meta_graph),
     )
     return session_source(saved, request.recipe)
+
+
+def entry_point(request: Request) -> tuple[str, list[str], str, bool]:
+    """The folder and tags to load, the name of what `load` calls in it, and whether that is a signature."""
+    home, meta_graph = _read(request)
+    if meta_graph.HasField("object_graph_def"):
+        name, is_signature = saved_model_v2.choose_function(meta_graph, request.recipe)
+    else:
+        name, is_signature = choose_signature(list(_signatures(meta_graph)), request.recipe.signature), True
+    return str(home), list(meta_graph.meta_info_def.tags), name, is_signature
 
 
 def _read(request: Request) -> tuple[Path, Any]:

@@ -14,9 +14,9 @@ from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.graph.session import import_into_function
 from coldchain.compiler.graph.shapes import Shapes
+from coldchain.compiler.portable.composite import dense_call, to_parts
 from coldchain.compiler.sources.base import HandleOp, Source
 from coldchain.compiler.sources.choose_inputs_outputs import choose_contract
-from coldchain.compiler.portable.composite import from_parts, to_parts
 from coldchain.compiler.sources.safety import scan_call
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import Array, Arrays, Runner, as_array
@@ -28,13 +28,9 @@ NamedCall = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def traced_source(kind: str, call: NamedCall, specs: Mapping[str, Any], home: Path, recipe: Recipe) -> Source:
-    dense_specs = to_parts(specs)
-
-    def dense_call(*tensors: Any) -> dict[str, Any]:
-        return to_parts(call(from_parts(specs, dict(zip(dense_specs, tensors, strict=True)))))
-
+    dense_specs, dense = to_parts(specs), dense_call(call, specs)
     try:
-        function = tf.function(dense_call).get_concrete_function(*dense_specs.values())
+        function = tf.function(dense).get_concrete_function(*dense_specs.values())
     except Exception as error:  # the model's own Python code runs here, and may raise anything
         raise Refused(f"it cannot be traced into a graph: {brief(error)}") from error
 
@@ -54,7 +50,7 @@ def traced_source(kind: str, call: NamedCall, specs: Mapping[str, Any], home: Pa
 
     # Cutting drops some of them, and renames one whose name an input or an output takes.
     handles = {node.name: handles[name] for name, node in nodes.items() if graph.main.nodes.get(node.name) is node}
-    run = _whole_runner(dense_call, declared, contract, pins) or _cut_runner(graph, handles)
+    run = _whole_runner(dense, declared, contract, pins) or _cut_runner(graph, handles)
 
     def on_handles(requests: Sequence[tuple[str, HandleOp]]) -> list[Any]:
         return [tf.nest.map_structure(_array, op(handles[name])) for name, op in requests]

@@ -14,7 +14,7 @@ from coldchain.compiler.sources.guess_inputs_outputs import likely_inputs, likel
 from coldchain.compiler.sources.locate import locate
 from coldchain.compiler.sources.open import open_source, outline_source
 from coldchain.compiler.sources.safety import VARIABLE_OPS
-from coldchain.compiler.stages.source import refusing
+from coldchain.compiler.stages.source import refusing, training_process
 from coldchain.compiler.user_code import restoring_sys_path
 from coldchain.config.job import Work
 from coldchain.config.recipe import Recipe
@@ -37,9 +37,9 @@ def inspect(work: Work) -> dict[str, Any]:
         cuts = {"inputs": job.recipe.inputs or guess.inputs, "outputs": job.recipe.outputs or guess.outputs}
         recipes.append(job.recipe.model_copy(update=cuts))
     specs = partial(sample_specs, job.recipe.samples)
-    opened, frozen, obstacles = _try(
-        recipes, partial(open_source, located, network, scratch=work.folder, sample_specs=specs)
-    )
+    with refusing(job, "inspect"), training_process(job.recipe, located, network, work.folder) as training:
+        opening = partial(open_source, located, network, scratch=work.folder, sample_specs=specs, training=training)
+        opened, frozen, obstacles = _try(recipes, opening)
     try:
         located.require_trust(job.recipe)
     except Refused as error:

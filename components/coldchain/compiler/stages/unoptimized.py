@@ -15,6 +15,7 @@ from coldchain.compiler.graft.attach import attach_grafts
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.session import without_remapping
 from coldchain.compiler.probe_file import Probe, read_probes
+from coldchain.compiler.sources.in_training import IN_PART, takes_part
 from coldchain.compiler.sources.locate import Located, locate
 from coldchain.compiler.sources.pyfunc import Predict
 from coldchain.compiler.sources.pyfunc_outputs import Mismatch
@@ -77,19 +78,21 @@ def _with_source_open(
 ) -> Unoptimized:
     recipe, network = job.recipe, located.networks[number]
     log.info("Loading %s", job.source.uri)
-    with opened(job, located, network) as (source, pyfunc):
+    with opened(job, located, network) as loaded:
+        source = loaded.source
         log.info("Freezing the %s model", source.format)
         frozen = freeze_source(source, explicit_state=recipe.explicit_state)
         grafted = attach_grafts(frozen, recipe)
         model = grafted.model
-        predict = Predict(pyfunc, model.graph.contract) if pyfunc else None
+        predict = Predict(loaded.wrapper, model.graph.contract) if loaded.wrapper else None
         found = {"format": source.format, "wrapper": located.wrapper and located.wrapper.kind}
         unoptimized = Unoptimized(
-            job.source.model_copy(update=found | {"unwrapped": located.unwrapped}),
+            job.source.model_copy(update=found | {"unwrapped": located.unwrapped, "environment": loaded.environment}),
             model.graph,
             None if model is frozen else frozen.graph,
             frozen.initial_state,
-            wrapper_warnings(located, predict),
+            wrapper_warnings(located, predict)
+            + [IN_PART] * bool(recipe.source_env and takes_part(recipe) and not predict),
         )
         if reference and predict:
             log.info("Recording the outputs of the wrapper's predict")

@@ -10,6 +10,7 @@ from coldchain.config.recipe.checking import CheckOptions
 from coldchain.config.recipe.grafting import Function, GraftOptions
 from coldchain.config.recipe.source import SourceOptions
 from coldchain.config.recipe.targets import TargetOptions
+from coldchain.isolation.interpreters import starting_at
 from coldchain_registry.bundle.digests import path_digest
 from coldchain_registry.errors import UsageError
 from coldchain_registry.options import InvalidOptions
@@ -60,6 +61,11 @@ class Recipe(TargetOptions, CheckOptions, GraftOptions, SourceOptions):
             if role in files and isinstance(value, Function)
         }
         return self.model_copy(update=files | functions)
+
+    def starting_at(self, folder: Path) -> Self:
+        """The same recipe, with its relative paths taken from `folder`."""
+        moved = self.with_files({role: folder / path.expanduser() for role, path in self.files().items()})
+        return moved.model_copy(update={"source_env": starting_at(folder, self.source_env)} if self.source_env else {})
 
     def overridden_by(self, other: "Recipe | None") -> "Recipe":
         """This recipe's build keys, with those that were set in `other` taking their place."""

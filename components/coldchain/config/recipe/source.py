@@ -7,6 +7,13 @@ from pydantic import BeforeValidator, Field, ValidationInfo
 
 from coldchain_registry.options import Options
 
+LOGGED = "logged"
+
+
+def _path_as_text(value: Any) -> Any:
+    """An interpreter is not among the files that a recipe carries with it."""
+    return str(value) if isinstance(value, Path) else value
+
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
@@ -43,6 +50,7 @@ class SourceOptions(Options):
     pins: Pairs = {}
     custom_objects: Path | None = None
     trust_source: bool = False
+    source_env: Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)] | None = None
     unwrap: Annotated[str, Field(min_length=1)] | None = None
     explicit_state: bool = False
     optimize: bool = True

@@ -13,7 +13,6 @@ from coldchain.compiler.checks.compare.judge import judge
 from coldchain.compiler.checks.compare.variants import faults
 from coldchain.compiler.checks.differences import distances, magnitudes
 from coldchain.compiler.checks.probes.synthetic.hints import Hints, draws_random_numbers
-from coldchain.compiler.portable.constants import constants_in
 from coldchain.compiler.checks.probes.wrapper.unusual import unusual_feeds
 from coldchain.compiler.checks.reference.recording import record
 from coldchain.compiler.checks.sessions import loop_guard
@@ -69,7 +68,7 @@ def _in_other_forms(predict: Predict, feed: Arrays) -> Iterator[Answer]:
 def _unusual(model: Frozen, predict: Predict, feed: Arrays, guard: Callable[[Arrays], None]) -> Iterator[Answer]:
     inputs, hints = model.graph.contract.inputs, Hints(model.graph)
     free = [name for name, spec in inputs.items() if not hints.of_input(spec.tensor).sets_size]
-    for words, forms in unusual_feeds(feed, inputs, free, constants_in(lambda: predict(feed))):
+    for words, forms in unusual_feeds(feed, inputs, free, predict.constants(feed)):
         for unusual in forms:
             with suppress(TimeoutError):
                 guard(unusual)
