@@ -10,7 +10,7 @@ export MLFLOW_MODEL_CATALOG_URI :=
 export AWS_EC2_METADATA_DISABLED := true
 export DO_NOT_TRACK := true
 
-.PHONY: demo dist test test-integration test-stacks test-install bench lint constraints programs
+.PHONY: demo dist test test-integration test-stacks test-install test-images bench lint constraints programs
 
 demo: .venv/core-installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" coldchain demo
@@ -25,10 +25,14 @@ test-integration: .venv/all-installed programs
 test-stacks: .venv/all-installed programs
 	$(BIN)/pytest -q -x -n 2 --dist loadfile -m stacks tests/stacks
 
-test-install: $(BIN)/uv
+test-install: dist
 	.ci/check-install
 
+test-images: $(BIN)/uv
+	.ci/check-images
+
 dist: $(BIN)/uv
+	rm -f dist/*.whl
 	$(BIN)/uv build --quiet --wheel --out-dir dist .
 	$(BIN)/uv build --quiet --wheel --out-dir dist skinny
 
