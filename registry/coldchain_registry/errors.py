@@ -25,6 +25,10 @@ class MissingExtra(UsageError):
     """An optional package or program is not installed."""
 
 
+class PermissionDenied(UsageError):
+    """MLflow knows this user, and does not allow the request."""
+
+
 class OutsideDomain(UsageError):
     """A variant declines an input for which it may not give the source's answer."""
 

@@ -21,6 +21,7 @@ def compare(
     recipe: Recipe | None = None,
     *,
     match: Mapping[str, str] | None = None,
+    name: str | None = None,
     config: Config = None,
 ) -> Checks:
     """Run `source` and the files in `model` as they are now on the same probes, and judge the numbers.
@@ -36,7 +37,7 @@ def compare(
     if path.is_dir() and match:
         raise UsageError("--match is for a lone file. A bundle keeps the source's names.")
     services = Services(config)
-    with local_work(source, recipe, services) as work:
+    with local_work(source, recipe, services, name) as work:
         job = work.job()
         for key in ("graft", "pre_graft"):
             if key in built and not getattr(job.recipe, key):

@@ -32,14 +32,19 @@ _RACERS = 4
 
 class Diagnosis(Record):
     subject: str
-    state: Literal["ok", "absent", "broken"]
-    """What is absent is needed by nothing that is configured, or is created on first use."""
+    state: Literal["ok", "limited", "absent", "broken"]
+    """What is absent is needed by nothing that is configured, or is created on first use. What is limited works.
+    """
     detail: str
     status: int = 0
     """The exit status of a command that meets this fault."""
 
 
 class _Absent(Exception):
+    pass
+
+
+class _Limited(Exception):
     pass
 
 
@@ -69,6 +74,8 @@ def _diagnose(subject: str, examine: Callable[[], str]) -> Diagnosis:
     try:
         with reporting_shortages():
             return Diagnosis(subject=subject, state="ok", detail=examine())
+    except _Limited as reason:
+        return Diagnosis(subject=subject, state="limited", detail=str(reason))
     except _Absent as reason:
         return Diagnosis(subject=subject, state="absent", detail=str(reason))
     except ColdchainError as error:
@@ -82,10 +89,19 @@ def _recipes(services: Services) -> str:
 
 
 def _mlflow(services: Services) -> str:
-    if not services.settings.tracking_uri and not (services.home / "mlflow.db").exists():
+    settings = services.settings
+    if not (settings.tracking_uri or settings.registry_uri) and not (services.home / "mlflow.db").exists():
         raise _Absent("No database yet. Run `coldchain init`, or set MLFLOW_TRACKING_URI.")
     log.info("Asking MLflow")
-    return f"{services.tracking.shown_uri}, registered models: {len(services.tracking.names())}"
+    tracking = services.tracking
+    from coldchain_registry.mlflow.permissions import lacking_permissions  # MLflow takes seconds to import
+
+    names = tracking.names()
+    summary = f"{tracking.place.rstrip(',')}, registered models: {len(names)}"
+    if settings.role in ("reader", "gc") or not (lacks := list(lacking_permissions(tracking, settings.models, names))):
+        return summary
+    detail = "\n  ".join([f"{summary}. This user lacks:", *(lack.detail for lack in lacks)])
+    raise UsageError(detail) if any(lack.blocks for lack in lacks) else _Limited(detail)
 
 
 def _store(services: Services) -> str:

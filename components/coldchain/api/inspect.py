@@ -27,11 +27,14 @@ class Inspection(Record):
     """The code that an MLflow model has around its network. The other fields describe its first network alone."""
 
 
-def inspect(source: str | Path, recipe: Recipe | None = None, *, config: Config = None) -> Inspection:
+def inspect(
+    source: str | Path, recipe: Recipe | None = None, *, name: str | None = None, config: Config = None
+) -> Inspection:
     """Describe `source`: its format, signatures, ends, weights and ops, and any obstacle to freezing it.
 
-    The model is loaded but never called. Raises `Refused` only if it cannot be read at all.
+    The model is loaded but never called. `name` is the model whose recipe applies.
+    Raises `Refused` only if it cannot be read at all.
     """
     services = Services(config)
-    with local_work(source, recipe, services) as work:
+    with local_work(source, recipe, services, name) as work:
         return Inspection(**builder.call(services.settings.machine(), builder.inspect, work.folder, what="Inspecting"))

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from coldchain.config.recipe import Recipe
     from coldchain_registry.bundle import Checks
 
-Source = Annotated[str, Argument(help="A model's file or folder, a Hub URL, or a models:/ URI.")]
+Source = Annotated[str, Argument(help="A model's file or folder, a Hub URL, or a models:/ or runs:/ URI.")]
+RecipeName = Annotated[str | None, Option("--name", metavar="NAME", help="The model whose recipe applies.")]
 
 
 @command("coldchain freeze model.keras -o frozen --samples inputs.npz")
@@ -22,9 +23,10 @@ def freeze(
     folder: Annotated[Path, Option("-o", "--out", metavar="DIR", help="The folder to write the bundle to.")],
     recipe: "Recipe",
     config: Path | None,
+    name: RecipeName = None,
 ) -> Outcome:
     """Write a checked, unsigned bundle. Needs no registry."""
-    bundle = coldchain.freeze(source, folder, recipe, config=config)
+    bundle = coldchain.freeze(source, folder, recipe, name=name, config=config)
     return Outcome(bundle, bundle_summary(f"Wrote {folder}", bundle))
 
 
@@ -38,24 +40,32 @@ def compare(
         list[str] | None,
         Option(metavar="SOURCE_NAME=FILE_NAME", help="A single file's name for an input or an output. Repeatable."),
     ] = None,
+    name: RecipeName = None,
 ) -> Outcome:
     """Do the model files, as they are now, compute what the source does?"""
     pairs = dict(item.partition("=")[::2] for item in match or ())
     if not all(pairs.values()):
         raise coldchain.UsageError("--match takes SOURCE_NAME=FILE_NAME.")
-    checks = coldchain.compare(source, model, recipe, match=pairs, config=config)
+    checks = coldchain.compare(source, model, recipe, match=pairs, name=name, config=config)
     status = coldchain.CheckFailed.exit_status if checks.verdict == "fail" else 0
     return Outcome(checks, _comparison(f"{model} against {source}: {checks.verdict}", checks), status)
 
 
 @command("coldchain export models:/digits@champion")
 def export(
-    model_uri: Annotated[str, Argument(help="models:/NAME/VERSION or models:/NAME@ALIAS.")],
+    model_uri: Annotated[
+        str,
+        Argument(help="models:/NAME/VERSION, models:/NAME@ALIAS, models:/NAME/STAGE, models:/m-ID or runs:/ID/PATH."),
+    ],
     recipe: "Recipe",
     config: Path | None,
+    name: Annotated[
+        str | None,
+        Option("--name", metavar="NAME", help="Export as NAME-frozen. Needed for models:/m-ID and runs:/ID/PATH."),
+    ] = None,
 ) -> Outcome:
     """Freeze, check, sign and register a model from MLflow."""
-    exported = coldchain.export(model_uri, recipe, config=config)
+    exported = coldchain.export(model_uri, recipe, name=name, config=config)
     return Outcome(exported, rows(f"Published {exported.uri}", export_rows(exported)))
 
 

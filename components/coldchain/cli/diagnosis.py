@@ -9,24 +9,24 @@ from rich.text import Text
 
 import coldchain
 from coldchain.cli.app import Outcome, command
-from coldchain.cli.building import Source
+from coldchain.cli.building import RecipeName, Source
 from coldchain.cli.summaries import contract_rows, rows
 
 if TYPE_CHECKING:
     from coldchain.config.recipe import Recipe
 
 _OPS_SHOWN = 12
-_STATE_STYLES = {"ok": "green", "absent": "dim", "broken": "bold red"}
+_STATE_STYLES = {"ok": "green", "limited": "yellow", "absent": "dim", "broken": "bold red"}
 
 
 @command("coldchain inspect saved_model/")
-def inspect(source: Source, recipe: "Recipe", config: Path | None) -> Outcome:
+def inspect(source: Source, recipe: "Recipe", config: Path | None, name: RecipeName = None) -> Outcome:
     """Show what a model is, and what stands in the way of freezing it."""
-    found = coldchain.inspect(source, recipe, config=config)
+    found = coldchain.inspect(source, recipe, name=name, config=config)
     pairs: list[tuple[str, object]] = [("format", found.format)]
     pairs += [("wrapper", found.wrapper)] if found.wrapper else []
-    for name, signature in found.signatures.items():
-        pairs.append(("signature", f"{name}: ({', '.join(signature.inputs)}) -> ({', '.join(signature.outputs)})"))
+    for key, signature in found.signatures.items():
+        pairs.append(("signature", f"{key}: ({', '.join(signature.inputs)}) -> ({', '.join(signature.outputs)})"))
     if found.contract:
         prefix = "likely " if found.ends_guessed else ""
         pairs += [(prefix + side, text) for side, text in contract_rows(found.contract)]

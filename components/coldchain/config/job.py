@@ -65,9 +65,12 @@ class Work:
     def save_job(self, job: Job) -> None:
         (self.folder / "job.json").write_text(job.model_dump_json(), encoding="utf-8")
 
+    def stored_job(self) -> Job:
+        return Job.model_validate_json((self.folder / "job.json").read_bytes())
+
     def job(self) -> Job:
         """The job, with its paths made absolute."""
-        job = Job.model_validate_json((self.folder / "job.json").read_bytes())
+        job = self.stored_job()
         recipe = job.recipe.with_files({role: self.folder / path for role, path in job.recipe.files().items()})
         return job.model_copy(update={"source_path": self.folder / job.source_path, "recipe": recipe})
 

@@ -57,12 +57,13 @@ class ModelSettings(Recipe):
 
 
 class Settings(BaseSettings):
-    """Each key can also be set as `COLDCHAIN_<KEY>`; `tracking_uri` is `MLFLOW_TRACKING_URI`."""
+    """Each key can also be set as `COLDCHAIN_<KEY>`; the two URIs are MLflow's own variables."""
 
     model_config = SettingsConfigDict(env_prefix="COLDCHAIN_", env_ignore_empty=True, frozen=True)
 
     home: Path = Path(".coldchain")
     tracking_uri: str | None = Field(None, validation_alias=AliasChoices("MLFLOW_TRACKING_URI", "tracking_uri"))
+    registry_uri: str | None = Field(None, validation_alias=AliasChoices("MLFLOW_REGISTRY_URI", "registry_uri"))
     store: str | None = None
     store_kms_key: str | None = None
     role: Role | None = None

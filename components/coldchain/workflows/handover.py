@@ -19,13 +19,13 @@ from coldchain.workflows.stages import STAGES
 from coldchain_registry.audit.leftovers import SOURCE_IN_USE
 from coldchain_registry.bundle import Record
 from coldchain_registry.bundle.digests import FileDigests, folder_digests
-from coldchain_registry.errors import CheckFailed, ColdchainError, Refused
-from coldchain_registry.mlflow.model_uri import ModelUri
+from coldchain_registry.errors import CheckFailed, ColdchainError, Refused, UsageError
+from coldchain_registry.mlflow.model_uri import parse_source
 from coldchain_registry.publish.exports import read_record
 from coldchain_registry.publish.kept_sources import fetch_source
 from coldchain_registry.publish.publishing import Export, register
 from coldchain_registry.reconcile.status_tags import Attempt
-from coldchain_registry.store import Store
+from coldchain_registry.store import MissingObject, Store
 
 
 class Ticket(Record):
@@ -33,7 +33,8 @@ class Ticket(Record):
 
     id: str
     attempt: Attempt
-    key: str
+    key: str | None
+    """None until the first build stage, if the worker that pulled has no builder."""
     listing: str | None
     """The digest of the list of staged files, or None if the export is committed and there is nothing to build."""
 
@@ -43,17 +44,27 @@ class Ticket(Record):
 
 
 def pull(
-    services: Services, uri: str, override: Recipe | None = None, airflow: Mapping[str, str] | None = None
+    services: Services,
+    uri: str,
+    override: Recipe | None = None,
+    airflow: Mapping[str, str] | None = None,
+    *,
+    name: str | None = None,
+    has_builder: bool = True,
 ) -> Ticket:
-    attempt = pipeline.attempt_at(services, ModelUri.parse(uri), override)
+    attempt = pipeline.attempt_at(services, parse_source(uri), override, name)
     with attempt.recording_failure(lambda: services.tracking), pipeline.scratch_work() as work:
-        job = pipeline.pull(services, work, attempt.uri, override, airflow)
-        assert job.key and job.invocation
+        job = pipeline.pull(services, work, attempt.uri, override, airflow, name=name, has_builder=has_builder)
+        assert job.invocation
         ticket = Ticket(id=job.invocation.id, attempt=attempt, key=job.key, listing=None)
         if pipeline.is_committed(services, job):
             return ticket
-        services.store.claim(f"{ticket.prefix}/{SOURCE_IN_USE}{job.source.digest}", b"")
-        return _upload(services.store, work, ticket, {})
+        try:
+            services.store.claim(f"{ticket.prefix}/{SOURCE_IN_USE}{job.source.digest}", b"")
+            return _upload(services.store, work, ticket, {})
+        except BaseException:  # another try gets another prefix
+            discard(services.store, ticket)
+            raise
 
 
 def build(services: Services, ticket: Ticket, stage: str) -> Ticket:
@@ -62,6 +73,11 @@ def build(services: Services, ticket: Ticket, stage: str) -> Ticket:
         return ticket
     with ticket.attempt.recording_failure(lambda: services.tracking), pipeline.scratch_work() as work:
         staged = _download(services.store, work, ticket)
+        if ticket.key is None:
+            job = pipeline.add_key(services, work)
+            ticket = ticket.model_copy(update={"key": job.key})
+            if pipeline.is_committed(services, job):
+                return ticket.model_copy(update={"listing": None})
         recipe = work.job().recipe
         if STAGES[stage].only_for_variants and not (recipe.targets or recipe.precisions):
             return ticket  # a child would spend seconds importing TensorFlow to find nothing to do
@@ -70,7 +86,7 @@ def build(services: Services, ticket: Ticket, stage: str) -> Ticket:
         try:
             pipeline.build(services, work, [stage])
         except (Refused, CheckFailed):
-            _discard(services.store, ticket)
+            discard(services.store, ticket)
             raise
         return _upload(services.store, work, ticket, staged)
 
@@ -78,18 +94,19 @@ def build(services: Services, ticket: Ticket, stage: str) -> Ticket:
 def publish(services: Services, ticket: Ticket) -> Export:
     started = datetime.now(UTC)
     with ticket.attempt.recording_failure(lambda: services.tracking), pipeline.scratch_work() as work:
+        assert ticket.key, "a build stage comes first"
         if record := read_record(services.store, ticket.key):  # an earlier try may have got as far as cleaning up
             export = register(services.registry, record)
         else:
             _download(services.store, work, ticket)
             export = pipeline.publish(services, work)
     ticket.attempt.succeeded(services.tracking, export.key)
-    _discard(services.store, ticket)
+    discard(services.store, ticket)
     announce_export(services, export, started)
     return export
 
 
-def _discard(store: Store, ticket: Ticket) -> None:
+def discard(store: Store, ticket: Ticket) -> None:
     """Delete an attempt's staged files, among which are the user's samples."""
     with suppress(ColdchainError):  # gc removes what this leaves
         store.delete_below(ticket.prefix)
@@ -107,7 +124,13 @@ def _upload(store: Store, work: Work, ticket: Ticket, staged: FileDigests) -> Ti
 
 
 def _download(store: Store, work: Work, ticket: Ticket) -> FileDigests:
-    files: FileDigests = json.loads(store.read_verified(f"{ticket.prefix}/{ticket.listing}", ticket.listing))
+    try:
+        files: FileDigests = json.loads(store.read_verified(f"{ticket.prefix}/{ticket.listing}", ticket.listing))
+    except MissingObject as error:
+        raise UsageError(
+            f"The files that were staged for {ticket.attempt.uri} have been removed, as they are after a failure. "
+            "Start again from the task pull."
+        ) from error
     for name, digest in files.items():
         store.download_file(f"{ticket.prefix}/{digest}", work.folder, name, digest)
     return files

@@ -9,7 +9,7 @@ from coldchain.workflows.openlineage import Dataset, Step, is_configured, send
 from coldchain.workflows.services import Services
 from coldchain_registry.deploy.records import DeployResult
 from coldchain_registry.errors import ColdchainError
-from coldchain_registry.mlflow.model_uri import ModelUri
+from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
 from coldchain_registry.promotion.moves import Promotion
 from coldchain_registry.publish.exports import parse_record, record_key
 from coldchain_registry.publish.publishing import Export
@@ -29,7 +29,7 @@ def announce_export(services: Services, export: Export, started: datetime) -> No
         return
     inputs = [_in_mlflow(services, export.source, manifest.source.digest)]
     if samples := manifest.recipe.get("samples"):  # a bundle records their digest, and not their path
-        inputs.append(Dataset("coldchain", f"samples/{manifest.source.name}", samples["sha256"]))
+        inputs.append(Dataset("coldchain", f"samples/{export.name.removesuffix(EXPORT_SUFFIX)}", samples["sha256"]))
     outputs = [_bundle(services, export.digest), _in_mlflow(services, export.uri, export.digest)]
     _announce(services, Step(f"export.{export.name}", started, inputs, outputs))
 
@@ -70,7 +70,7 @@ def _announce(services: Services, step: Step) -> None:
 
 
 def _in_mlflow(services: Services, uri: str, digest: str) -> Dataset:
-    return Dataset(services.tracking.shown_uri, uri, digest)
+    return Dataset(services.tracking.shown_registry, uri, digest)
 
 
 def _bundle(services: Services, digest: str) -> Dataset:

@@ -14,13 +14,15 @@ from coldchain.config.job import Job, Work
 from coldchain.config.recipe import Recipe
 from coldchain.isolation.interpreters import coldchain_version
 from coldchain.workflows.lineage_steps import announce_export
+from coldchain.workflows.local import recipe_for
 from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain.workflows.services import Services
 from coldchain.workflows.stages import BUILD_STAGES
 from coldchain_registry.bundle import Manifest, SourceInfo
 from coldchain_registry.bundle.digests import folder_digests, json_digest
 from coldchain_registry.errors import Refused, Unavailable
-from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
+from coldchain_registry.mlflow.entities import Version
+from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri, SourceUri, export_name
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.kept_sources import keep_source
 from coldchain_registry.publish.provenance import Invocation
@@ -31,18 +33,22 @@ from coldchain_registry.reconcile.status_tags import Attempt
 log = logging.getLogger(__name__)
 
 
-def attempt_at(services: Services, uri: ModelUri, override: Recipe | None) -> Attempt:
+def attempt_at(services: Services, uri: SourceUri, override: Recipe | None, name: str | None = None) -> Attempt:
     """An attempt at the version that `uri` names now. An alias that moves later does not affect it."""
+    name = export_name(uri, name)
+    if not isinstance(uri, ModelUri):
+        return Attempt(name=str(uri), source=None, recipe=None, export_as=name)
     own_recipe = override is None or not override.model_fields_set
     version = services.tracking.resolve(uri)
-    return Attempt.at(version, services.settings.watch(uri.name).build_text if own_recipe else None)
+    attempt = Attempt.at(version, services.settings.watch(uri.name).build_text if own_recipe else None)
+    return attempt if name == uri.name else attempt.model_copy(update={"export_as": name})
 
 
 def run(services: Services, attempt: Attempt, override: Recipe | None = None) -> Export:
     """Run every stage in one work folder."""
     started = datetime.now(UTC)
     with scratch_work() as work:
-        job = pull(services, work, attempt.uri, override)
+        job = pull(services, work, attempt.uri, override, name=attempt.export_as)
         if not is_committed(services, job):
             build(services, work)
             if json_digest(files := folder_digests(work.source)) == job.source.digest:
@@ -62,51 +68,67 @@ def scratch_work() -> Iterator[Work]:
 def pull(
     services: Services,
     work: Work,
-    uri: ModelUri,
+    uri: SourceUri,
     override: Recipe | None = None,
     airflow: Mapping[str, str] | None = None,
+    *,
+    name: str | None = None,
+    has_builder: bool = True,
 ) -> Job:
-    """Download and keep the source, and describe the job with its export key."""
-    from coldchain_registry.mlflow.training import training_of  # MLflow takes seconds to import
+    """Download and keep the source, and describe the job. Without a builder to ask, it has no export key yet."""
+    from coldchain_registry.mlflow.sources import find_source  # MLflow takes seconds to import
+    from coldchain_registry.mlflow.training import training_of
 
     started = datetime.now(UTC)
-    recipe = _copied_into(work, services.settings.recipe(uri.name, override))
-    versions = builder.toolchain(services.settings.machine(), recipe)
+    recipe = _copied_into(work, recipe_for(services.settings, uri, name, override))
+    versions = builder.toolchain(services.settings.machine(), recipe) if has_builder else None
     log.info("Pulling %s", uri)
-    version = services.tracking.resolve(uri)
-    if exports.KEY_TAG in version.tags:
+    found = find_source(services.tracking, uri)
+    version = found if isinstance(found, Version) else None
+    if version and exports.KEY_TAG in version.tags:
         raise Refused(
             f"{version.uri} is itself an export, of {version.tags.get(exports.SOURCE_TAG)}. Export that instead."
         )
     services.store.require_reachable()  # the source is often on the same server, and MLflow would wait for minutes
-    services.tracking.download(version, work.source)
+    services.tracking.download(found, work.source)
     files = folder_digests(work.source)
     mlmodel = (work.source / "MLmodel").read_bytes() if "MLmodel" in files else None
     source = SourceInfo(
-        uri=version.uri,
+        uri=found.uri,
         digest=json_digest(files),
-        name=version.name,
-        version=version.number,
-        created_ms=version.created_ms,
-        training=training_of(services.tracking, version, mlmodel),
+        name=version.name if version else None,
+        version=version.number if version else None,
+        created_ms=version.created_ms if version else None,
+        training=training_of(services.tracking, found, mlmodel),
     )
     keep_source(services.store, work.source, files)
-    record = recipe.record()
-    identity = [source.name, source.version, source.created_ms, source.digest]  # a recreated model reuses numbers
-    key = json_digest({"source": identity, "recipe": record, "toolchain": versions})
-    key = usable_key(services.store, services.keyless_trust(), key)
     job = Job(
         source=source,
         source_path=work.source.relative_to(work.folder),
         recipe=recipe.with_files({role: path.relative_to(work.folder) for role, path in recipe.files().items()}),
-        recipe_record=record,
-        name=version.name + EXPORT_SUFFIX,
-        key=key,
-        toolchain=versions,
+        recipe_record=recipe.record(),
+        name=export_name(uri, name) + EXPORT_SUFFIX,
         invocation=Invocation(id=uuid.uuid4().hex, started=started, airflow=dict(airflow or {})),
     )
-    work.save_job(job)
+    work.save_job(job := _with_key(services, job, versions) if versions else job)
     return job
+
+
+def add_key(services: Services, work: Work) -> Job:
+    """Give a job that was pulled without a builder its export key, from the builder of this worker."""
+    job = work.stored_job()
+    work.save_job(job := _with_key(services, job, builder.toolchain(services.settings.machine(), work.job().recipe)))
+    return job
+
+
+def _with_key(services: Services, job: Job, versions: dict[str, str]) -> Job:
+    source = job.source
+    identity = [source.name, source.version, source.created_ms, source.digest]  # a recreated model reuses numbers
+    if job.name != f"{source.name}{EXPORT_SUFFIX}" or not source.name:
+        identity += [source.uri, job.name]
+    key = json_digest({"source": identity, "recipe": job.recipe_record, "toolchain": versions})
+    key = usable_key(services.store, services.keyless_trust(), key)
+    return job.model_copy(update={"key": key, "toolchain": versions})
 
 
 def is_committed(services: Services, job: Job) -> bool:

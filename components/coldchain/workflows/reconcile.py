@@ -136,7 +136,7 @@ class Reconciler:
     def _require_services(self, outage: ColdchainError) -> None:
         """Raise `outage` if MLflow or the store is down, and not just one model's artifact store."""
         try:
-            self.services.tracking.model("coldchain")
+            self.services.tracking.require_reachable()
             self.services.store.require_reachable()
         except Unavailable:
             raise outage from None

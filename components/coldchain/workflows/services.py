@@ -14,6 +14,7 @@ from coldchain.config.settings import Config, load_settings
 from coldchain.workflows.openlineage import Step
 from coldchain_registry.errors import Unavailable, UsageError
 from coldchain_registry.mlflow import embedded, private
+from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.signers import is_new, signers
 from coldchain_registry.revocation.reading import pinned_statements, read_trust
@@ -45,8 +46,8 @@ class Services:
             from coldchain_registry.mlflow.tracking import Tracking  # MLflow takes seconds to import
 
         logins = self.settings.connections.logins()
-        if uri := self.settings.tracking_uri:
-            return Tracking(uri, logins=logins)
+        if uri := self.settings.tracking_uri or self.settings.registry_uri:
+            return Tracking(uri, logins=logins, registry_uri=self.settings.registry_uri)
         database, artifacts = self._made_home() / "mlflow.db", self.home / "artifacts"
         if not database.exists():
             log.info("Creating the MLflow database %s", database)
@@ -120,7 +121,11 @@ class Services:
 
     @property
     def registry(self) -> Registry:
-        return Registry(self.tracking, self.store, self.trust())
+        stages = {
+            name + EXPORT_SUFFIX: {alias: gates.stage for alias, gates in recipe.policy.aliases.items()}
+            for name, recipe in self.settings.models.items()
+        }
+        return Registry(self.tracking, self.store, self.trust(), stages)
 
     def _known_keys(self) -> TrustedKeys:
         return self._listed_keys() | ({own.id: own.public_pem} if (own := self.own_key) else {})

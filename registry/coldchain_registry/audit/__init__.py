@@ -9,7 +9,7 @@ from coldchain_registry.audit.bundles import audit_bundle, audit_source, subject
 from coldchain_registry.audit.deployments import Serving, audit_deployments
 from coldchain_registry.audit.findings import Audit, Finding, Note, Remark
 from coldchain_registry.audit.leftovers import find_leftovers
-from coldchain_registry.audit.promotions import audit_aliases, audit_log
+from coldchain_registry.audit.promotions import audit_aliases, audit_log, audit_stages
 from coldchain_registry.audit.revocations import audit_statements
 from coldchain_registry.bundle import SourceInfo
 from coldchain_registry.errors import UsageError, VerificationFailed
@@ -68,11 +68,15 @@ def run_audit(
     signed: list[tuple[str, StoredBundle]] = []
     for name in sorted(names):
         logger.info("Auditing %s", name)
+        if name in models and models[name].hidden:
+            detail = "is missing from MLflow, or this user lacks the permission READ on it"
+            remarks.append(Finding(kind="version", subject=name, detail=detail))
         signed += _audit_exports(registry, name, records.get(name, []), versions.get(name, []), remarks)
         if name in candidates:
             (log, strays), bundles = logs[name], {record.digest for record in records.get(name, [])}
             remarks += audit_log(log, strays, models[name], heads.get(name), bundles)
             remarks += audit_aliases(log, models[name], {version.number: version for version in versions[name]})
+            remarks += audit_stages(log, models[name], versions[name])
             remarks += audit_deployments(registry, log, serving or Serving())
     if only is None:
         remarks += _leftovers(registry, records, versions)
@@ -131,9 +135,10 @@ def _audit_exports(
             signed.append((subject_of(bundle.record, shown.get(bundle.record.digest, [])), bundle))
     for subject, bundle in signed:
         remarks += _foreign_metrics(registry, bundle.manifest.source, subject)
-    sources = {(s.version, s.created_ms, s.digest): s for s in (bundle.manifest.source for _, bundle in signed)}
-    now = {version.number: version for version in registry.tracking.versions(name.removesuffix(EXPORT_SUFFIX))}
-    for seen in in_parallel(lambda item: audit_source(registry, item, now.get(item.version or 0)), sources.values()):
+    sources = {(s.uri, s.created_ms, s.digest): s for s in (bundle.manifest.source for _, bundle in signed)}
+    origins = {source.name for source in sources.values() if source.name}
+    now = {version.uri: version for origin in origins for version in registry.tracking.versions(origin)}
+    for seen in in_parallel(lambda item: audit_source(registry, item, now.get(item.uri)), sources.values()):
         remarks += seen
     return signed
 

@@ -1,13 +1,15 @@
 """Auditing one export: its files and signature, its versions in MLflow, and its source."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from coldchain_registry.audit.findings import Finding, Note, Remark
 from coldchain_registry.audit.revocations import audit_disowned
 from coldchain_registry.bundle import SIGNATURE_FILE, Checks, Contract, Manifest, SourceInfo
 from coldchain_registry.bundle.digests import FileDigests, differences, json_digest
-from coldchain_registry.errors import VerificationFailed
-from coldchain_registry.mlflow.entities import Version
+from coldchain_registry.errors import PermissionDenied, UsageError, VerificationFailed
+from coldchain_registry.mlflow.entities import Source, Version
+from coldchain_registry.mlflow.model_uri import LoggedUri, parse_source
 from coldchain_registry.publish import exports, stored_bundle
 from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.kept_sources import kept_wrapper, source_files
@@ -90,12 +92,39 @@ def audit_source(registry: Registry, source: SourceInfo, version: Version | None
     except VerificationFailed as error:
         kept = [str(error)]
     remarks += [Finding(kind="source", subject=source.uri, detail=f"in the store's copy, {line}") for line in kept]
-    if version is None or version.created_ms != source.created_ms:
-        return [*remarks, Note(kind="source", subject=source.uri, detail="was deleted from MLflow after its export")]
-    if not (now := stored_bundle.registered_digests(registry, version)):
+    try:
+        if (origin := _origin(registry, source, version)) is None:
+            detail = "was deleted from MLflow after its export"
+            if source.name and registry.tracking.model(source.name).hidden:
+                detail += ", or this user lacks the permission READ on it"
+            return [*remarks, Note(kind="source", subject=source.uri, detail=detail)]
+        now = stored_bundle.registered_digests(registry, origin)
+    except PermissionDenied:
+        detail = "was not compared with MLflow's files, which needs the permission READ on its experiment"
+        return [*remarks, Note(kind="source", subject=source.uri, detail=detail)]
+    if not now:
         remarks.append(Note(kind="source", subject=source.uri, detail="has no files in MLflow any more"))
     elif json_digest(now) != source.digest:
         which = f": {', '.join(differences(files, now))}" if files else ""
         detail = f"was overwritten in MLflow after its export{which}"
         remarks.append(Finding(kind="source", subject=source.uri, detail=detail))
     return remarks
+
+
+def _origin(registry: Registry, source: SourceInfo, version: Version | None) -> Source | None:
+    """What the source was exported from, if MLflow still has that."""
+    from coldchain_registry.mlflow.sources import find_source  # MLflow takes seconds to import
+
+    if source.version:
+        return version if version and version.created_ms == source.created_ms else None
+    try:
+        uri = parse_source(source.uri)
+        model_id = source.training.model_id if source.training else None
+        if model_id and isinstance(uri, LoggedUri) and "/" not in uri.path:  # a later model may have taken its name
+            with suppress(UsageError):
+                return find_source(registry.tracking, LoggedUri(model_id))
+        return find_source(registry.tracking, uri)
+    except PermissionDenied:
+        raise
+    except UsageError:
+        return None

@@ -1,13 +1,15 @@
 """Where an export came from and what became of it, from signed documents alone; and the exports of a source."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from coldchain_registry.bundle import PROVENANCE_FILE, Manifest, Record, SourceInfo, Verdict
 from coldchain_registry.bundle.digests import file_digest
 from coldchain_registry.errors import UsageError, VerificationFailed
-from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
+from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri, SourceUri, parse_source
 from coldchain_registry.promotion.aliases import find_record
 from coldchain_registry.promotion.log import Log, examine_log
 from coldchain_registry.promotion.log_entry import Entry
@@ -48,12 +50,12 @@ class Lineage(Record):
 
 
 def trace(registry: Registry, subject: str) -> Lineage:
-    """`subject` is the URI of an export, of a source version or of a run, or the path of a bundle or of a file."""
+    """`subject` is the URI of an export, of a source or of a run, or the path of a bundle or of a file."""
     tracer = _Tracer(registry)
     if subject.startswith("runs:/"):
         traces = tracer.of_run(subject.removeprefix("runs:/").partition("/")[0])
     elif subject.startswith("models:"):
-        traces = tracer.of_uri(ModelUri.parse(subject))
+        traces = tracer.of_uri(parse_source(subject))
     elif (path := Path(subject).expanduser()).is_dir():
         traces = [tracer.of_folder(path)]
     else:
@@ -68,18 +70,41 @@ class _Tracer:
         self.registry = registry
         self.models: dict[str, tuple[Log, dict[str, int]]] = {}
 
-    def of_uri(self, uri: ModelUri) -> list[Trace]:
+    def of_uri(self, uri: SourceUri) -> list[Trace]:
+        if not isinstance(uri, ModelUri):
+            return self._of_logged_model(str(uri))
         if uri.name.endswith(EXPORT_SUFFIX) and not self.registry.tracking.model(uri.name + EXPORT_SUFFIX).exists:
             return [self.of_record(find_record(self.registry, uri))]
-        records = [item for item in exports.valid_records(self.registry.store) if item.name == uri.name + EXPORT_SUFFIX]
+        records = self._records_of(uri.name)
         try:
             version = self.registry.tracking.resolve(uri)
         except UsageError:  # the exports of a deleted version are still there
-            if uri.version and (traces := self._of_sources(records, lambda source: source.version == uri.version)):
+            if uri.version and (traces := self._of_sources(records, lambda source: source.uri == str(uri))):
                 return traces
             raise
-        identity = (version.number, version.created_ms)
-        return self._of_sources(records, lambda source: (source.version, source.created_ms) == identity)
+        identity = (version.uri, version.created_ms)
+        return self._of_sources(records, lambda source: (source.uri, source.created_ms) == identity)
+
+    def _records_of(self, name: str) -> list[ExportRecord]:
+        """The exports under a model's own name, and those that were given another with `--name`."""
+
+        def is_its(record: ExportRecord) -> bool:
+            with suppress(VerificationFailed):  # another model's damage is for the audit to report
+                return record.name == name + EXPORT_SUFFIX or read_manifest(store, record).source.name == name
+            return False
+
+        records = exports.valid_records(store := self.registry.store)
+        return list(compress(records, in_parallel(is_its, records)))
+
+    def _of_logged_model(self, uri: str) -> list[Trace]:
+        from coldchain_registry.mlflow.sources import find_source  # MLflow takes seconds to import
+
+        def is_it(source: SourceInfo) -> bool:
+            return uri in (source.uri, f"models:/{source.training and source.training.model_id}")
+
+        if not (traces := self._of_sources(exports.valid_records(self.registry.store), is_it)):
+            find_source(self.registry.tracking, parse_source(uri))  # says if there is no such model
+        return traces
 
     def of_run(self, run_id: str) -> list[Trace]:
         records = exports.valid_records(self.registry.store)

@@ -1,12 +1,13 @@
 """Auditing one model's promotion log, and MLflow's aliases against it."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from coldchain_registry.audit.findings import Finding, Note, Remark
 from coldchain_registry.mlflow.entities import Model, Version
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.promotion.aliases import synced_length, truncation
 from coldchain_registry.promotion.log import Log
+from coldchain_registry.promotion.stages import mirrors, misplaced
 from coldchain_registry.publish import exports
 
 
@@ -41,6 +42,15 @@ def _revoked(log: Log) -> Iterator[Remark]:
         if log.trusted.left_out(f"exports/{entry.holder.key}", entry.holder.bundle):
             detail = f"Version {entry.holder.version} holds {alias}, and was left out by a revocation. Promote another."
             yield Finding(kind="revocation", subject=subject, detail=detail)
+
+
+def audit_stages(log: Log, model: Model, versions: Sequence[Version]) -> Iterator[Remark]:
+    for version, stage in misplaced(log, mirrors(model), versions):
+        state = f"MLflow shows it in the stage {version.stage}, and the log puts it in {stage}"
+        if synced_length(model) < log.length:
+            yield Note(kind="alias", subject=version.uri, detail=f"a promotion is under way or was cut short: {state}")
+        else:
+            yield Finding(kind="alias", subject=version.uri, detail=f"was moved by hand: {state}")
 
 
 def audit_aliases(log: Log, model: Model, versions: Mapping[int, Version]) -> Iterator[Remark]:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from mlflow.entities import LoggedModel, Metric
+from coldchain_registry.mlflow.logged_models import LoggedModel, Metric
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class RunModels:
 def own_metrics(run_id: str, latest: Iterable[Metric], models: RunModels) -> dict[str, Metric]:
     """The model's last value of each name, leaving out any that may be another's. `latest` is what the run shows."""
     own, found = models.own, dict[str, Metric]()
-    values = (own.metrics or []) if own else []
+    values = own.metrics if own else []
     for name in {value.key for value in values}:
         named = [value for value in values if value.key == name]
         last = _last([value for value in named if not _copied(value, models)])
@@ -42,7 +42,7 @@ def own_metrics(run_id: str, latest: Iterable[Metric], models: RunModels) -> dic
             found[name] = last
     if models.logged or models.unknown:
         return found
-    theirs = {value.key for model in models.evaluated for value in model.metrics or [] if value.run_id == run_id}
+    theirs = {value.key for model in models.evaluated for value in model.metrics if value.run_id == run_id}
     for value in latest:
         if value.key not in theirs and (value.key not in found or _outdated(found[value.key], value, run_id, models)):
             found[value.key] = value
@@ -65,26 +65,27 @@ def _last(values: Sequence[Metric]) -> Metric | None:
 def _copied(value: Metric, models: RunModels) -> bool:
     """Whether `log_model` copied a value that belongs, or may belong, to another model."""
     assert models.own
-    created = models.own.creation_timestamp
+    created = models.own.creation_timestamp_ms
     older = value.timestamp < created
     return (older and models.unknown > 0) or any(
-        older or other.creation_timestamp <= created
+        older or other.creation_timestamp_ms <= created
         for other in (*models.logged, *models.evaluated)
-        if any(_identity(item) == _identity(value) for item in other.metrics or [])
+        if any(_identity(item) == _identity(value) for item in other.metrics)
     )
 
 
 def _is_ambiguous(last: Metric, named: Sequence[Metric], models: RunModels) -> bool:
     """Whether the model's step has values that disagree, logged in turn with other models: one may be for those."""
     assert models.own
-    first, until = models.own.creation_timestamp, max((other.creation_timestamp for other in models.logged), default=0)
+    first = models.own.creation_timestamp_ms
+    until = max((other.creation_timestamp_ms for other in models.logged), default=0)
     rivals = [
         value
         for value in named
         if (value.run_id, value.step, value.dataset_name) == (last.run_id, models.step, last.dataset_name)
     ]
     in_turn = any(first <= value.timestamp <= until for value in rivals)
-    is_first = all(first < other.creation_timestamp for other in models.logged)
+    is_first = all(first < other.creation_timestamp_ms for other in models.logged)
     return last in rivals and is_first and in_turn and len({value.value for value in rivals}) > 1
 
 
@@ -92,7 +93,7 @@ def _outdated(own: Metric, latest: Metric, run_id: str, models: RunModels) -> bo
     """Whether MLflow gave the model an early value, such as the first epoch's, of a series that went on."""
     assert models.own
     went_on = own.step == models.step and latest.step > own.step and latest.timestamp >= own.timestamp
-    return own.run_id == run_id and (went_on or own.timestamp < models.own.creation_timestamp)
+    return own.run_id == run_id and (went_on or own.timestamp < models.own.creation_timestamp_ms)
 
 
 def _identity(value: Metric) -> tuple[object, ...]:

@@ -1,27 +1,40 @@
 """Reading from MLflow the run that trained a model, with that model's own metrics."""
 
+import logging
 import re
 from contextlib import suppress
 from typing import Any
 
 import yaml
-from mlflow.entities import LoggedModel, LoggedModelStatus, Metric, Run
 
 from coldchain_registry.bundle import Dataset, TrainingRun
-from coldchain_registry.mlflow.entities import Version
+from coldchain_registry.errors import PermissionDenied
+from coldchain_registry.mlflow.entities import Source, Unregistered
+from coldchain_registry.mlflow.logged_models import (
+    LoggedModel,
+    Metric,
+    RunLinks,
+    logged_model,
+    models_of_run,
+    readable_model,
+    run_links,
+)
 from coldchain_registry.mlflow.model_metrics import RunModels, is_finite, own_metrics
-from coldchain_registry.mlflow.private import artifact_repository
 from coldchain_registry.mlflow.tracking import Tracking
+
+logger = logging.getLogger(__name__)
 
 _MODEL_ID = re.compile(r"(?:^models:/|/models/)(m-[0-9a-f]+)(?:/artifacts)?/?$")
 
 
-def training_of(tracking: Tracking, version: Version, mlmodel: bytes | None) -> TrainingRun | None:
-    """How a registered version was trained. `mlmodel` is the MLmodel file among its files, if it has one."""
+def training_of(tracking: Tracking, source: Source, mlmodel: bytes | None) -> TrainingRun | None:
+    """How a source was trained. `mlmodel` is the MLmodel file among its files, if it has one."""
+    if isinstance(source, Unregistered) and source.model_id:
+        return read_training(tracking, source.run_id, source.model_id)
     # A copied version's source names only the original, which may be gone. Its files are where they were.
-    if match := _MODEL_ID.search(version.source) or _MODEL_ID.search(tracking.location(version)):
-        return read_training(tracking, version.run_id, match[1])
-    return read_training(tracking, version.run_id, model_id_in(mlmodel, version.run_id))
+    if match := _MODEL_ID.search(source.source) or _MODEL_ID.search(tracking.location(source)):
+        return read_training(tracking, source.run_id, match[1])
+    return read_training(tracking, source.run_id, model_id_in(mlmodel, source.run_id))
 
 
 def model_id_in(mlmodel: bytes | None, run_id: str | None) -> str | None:
@@ -35,16 +48,18 @@ def model_id_in(mlmodel: bytes | None, run_id: str | None) -> str | None:
 
 def read_training(tracking: Tracking, run_id: str | None, model_id: str | None) -> TrainingRun | None:
     """The run that logged a model, if MLflow still has it. With no `model_id`, the model is a folder of the run."""
-    client = tracking.client
-    with tracking.translated():
-        own = tracking.if_present(client.get_logged_model, model_id) if model_id else None
+    try:
+        own = logged_model(tracking, model_id) if model_id else None
         run_id = (own.source_run_id if own else None) or run_id
-        if not run_id or (run := tracking.if_present(client.get_run, run_id)) is None:
+        if not run_id or (run := tracking.if_present(tracking.client.get_run, run_id)) is None:
             return None
-        models = _models(tracking, run, model_id, own)
-        latest = map(Metric.from_proto, run.data.to_proto().metrics)
-        metrics = own_metrics(run.info.run_id, latest, models)
-        finite = {name: item.value for name, item in sorted(metrics.items()) if _is_number(tracking, item)}
+    except PermissionDenied:
+        logger.warning("This user may not read the run %s, so its metrics and commit are unknown.", run_id or model_id)
+        return None
+    links = run_links(tracking, run)
+    models = _models(tracking, run, links, model_id, own)
+    metrics = own_metrics(run.info.run_id, links.metrics, models)
+    finite = {name: item.value for name, item in sorted(metrics.items()) if _is_number(tracking, item)}
     datasets = [
         Dataset(
             name=used.dataset.name,
@@ -66,32 +81,28 @@ def read_training(tracking: Tracking, run_id: str | None, model_id: str | None) 
     )
 
 
-def _models(tracking: Tracking, run: Run, model_id: str | None, own: LoggedModel | None) -> RunModels:
-    client = tracking.client
-    steps = {item.model_id: item.step for item in (run.outputs.model_outputs if run.outputs else [])}
-    made = set(steps)
+def _models(tracking: Tracking, run: Any, links: RunLinks, model_id: str | None, own: LoggedModel | None) -> RunModels:
+    made = set(links.outputs)
     if own:  # `create_logged_model` leaves no output on the run
-        query = f"source_run_id = '{run.info.run_id}'"
-        made |= {item.model_id for item in tracking.pages(client.search_logged_models, [own.experiment_id], query)}
-    used = {item.model_id for item in (run.inputs.model_inputs if run.inputs else [])} - made
+        made |= {item.model_id for item in models_of_run(tracking, own.experiment_id, run.info.run_id)}
     logged, evaluated = (
-        [tracking.if_present(client.get_logged_model, other) for other in ids - {model_id}] for ids in (made, used)
+        [readable_model(tracking, other) for other in ids - {model_id} if other] for ids in (made, links.inputs - made)
     )
-    folders = _model_folders(artifact_repository(run.info.artifact_uri, tracking.uri), None)
+    folders = _model_folders(tracking, run.info.artifact_uri, None)
     return RunModels(
         own=own,
-        step=steps.get(model_id or ""),
-        logged=[model for model in logged if model and model.status != LoggedModelStatus.FAILED],
+        step=links.outputs.get(model_id or ""),
+        logged=[model for model in logged if model and not model.failed],
         evaluated=[model for model in evaluated if model],
         unknown=[*logged, *evaluated].count(None) + (folders if model_id else max(folders - 1, 0)),
     )
 
 
-def _model_folders(artifacts: Any, path: str | None) -> int:
-    entries = artifacts.list_artifacts(path)
+def _model_folders(tracking: Tracking, root: str, path: str | None) -> int:
+    entries = tracking.entries(root, path)
     if any(entry.path.rpartition("/")[2] == "MLmodel" for entry in entries):
         return 1
-    return sum(_model_folders(artifacts, entry.path) for entry in entries if entry.is_dir)
+    return sum(_model_folders(tracking, root, entry.path) for entry in entries if entry.is_dir)
 
 
 def _is_number(tracking: Tracking, metric: Metric) -> bool:

@@ -7,6 +7,7 @@ from coldchain_registry.mlflow.entities import Model
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
 from coldchain_registry.promotion.log import HEAD_FORM, Log, read_log
 from coldchain_registry.promotion.log_entry import Holder
+from coldchain_registry.promotion.stages import mirrors, sync_stages
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.publishing import register, registered_versions
@@ -38,6 +39,8 @@ def open_log(registry: Registry, name: str) -> tuple[Model, Log]:
     """A model as MLflow shows it, and its verified log."""
     model = registry.tracking.model(name)
     log = read_log(registry.store, registry.trusted, name)
+    if model.hidden and log.entries:
+        registry.tracking.aliases(name)  # says what permission is lacking
     if problem := truncation(model, log):
         raise VerificationFailed(problem)
     return model, log
@@ -61,6 +64,13 @@ def holder_record(store: Store, holder: Holder) -> ExportRecord:
 
 def find_record(registry: Registry, uri: ModelUri) -> ExportRecord:
     """The committed export that a URI names. An alias is resolved from the log, and MLflow must agree."""
+    if uri.stage:
+        require_exported(registry, uri.name)
+        alias = {stage: alias for alias, stage in mirrors(registry.tracking.model(uri.name)).items()}.get(uri.stage)
+        raise UsageError(
+            f"{uri} names a stage, which anyone can move and the signed log does not vouch for. "
+            f"Use {ModelUri(uri.name, alias=alias or 'ALIAS')}."
+        )
     if uri.alias is None:
         return exports.version_record(registry.store, registry.tracking.resolve(uri))
     for _ in range(3):  # a promotion under way is between its two writes only for a moment
@@ -108,10 +118,10 @@ def sync_aliases(registry: Registry, log: Log, aliases: Collection[str]) -> list
         for alias in sorted(wanted):
             holder = log.holder(alias)
             number = ensure_registered(registry, log.name, holder) if holder else None
-            if model.aliases.get(alias) != number:
-                tracking.set_alias(log.name, alias, number)
+            if model.aliases.get(alias) != number and tracking.set_alias(log.name, alias, number):
                 uri = ModelUri(log.name, alias=alias)
                 changes.append(f"Set {uri} to version {number}" if number else f"Removed {uri}, which no entry set")
+        changes += sync_stages(registry, log, model)
         if log.head and model.tags.get(HEAD_TAG) != log.head:
             tracking.set_model_tag(log.name, HEAD_TAG, log.head)
         log.refresh()

@@ -7,12 +7,12 @@ from typing import Literal
 
 from coldchain_registry.bundle import Record
 from coldchain_registry.deploy.records import DeployResult
-from coldchain_registry.errors import CheckFailed, UsageError, require_no_problems
+from coldchain_registry.errors import CheckFailed, PermissionDenied, UsageError, require_no_problems
 from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
 from coldchain_registry.promotion.log import Log
 from coldchain_registry.promotion.log_entry import Entry, GateResult, Holder, SourceVersion
-from coldchain_registry.promotion.policy import valid_alias
+from coldchain_registry.promotion.policy import STAGE_MARK, valid_alias
 from coldchain_registry.publish.exports import ExportRecord
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import StoredBundle, copy_differences, verify_stored
@@ -119,11 +119,8 @@ def next_entry(
     holder: Holder,
     gates: list[GateResult],
 ) -> Entry:
-    source = log.name.removesuffix(EXPORT_SUFFIX)
-    source_aliases = {
-        alias: SourceVersion.of(registry.tracking.resolve(ModelUri(source, number)))
-        for alias, number in registry.tracking.model(source).aliases.items()
-    }
+    if not registry.tracking.may_edit(log.name):  # an entry that MLflow cannot show would make readers refuse the alias
+        raise PermissionDenied(f"Moving an alias of {log.name} needs the permission EDIT on that model in MLflow.")
     return Entry(
         name=log.name,
         sequence=log.next_slot,
@@ -138,8 +135,20 @@ def next_entry(
         reason=move.reason,
         gates=gates,
         operation=move.operation,
-        source_aliases={**source_aliases, **move.source_aliases},
+        source_aliases={**_source_aliases(registry, log, move.alias), **move.source_aliases},
     )
+
+
+def _source_aliases(registry: Registry, log: Log, alias: str) -> Mapping[str, SourceVersion]:
+    """Where the source's aliases and stages are. For a user who may not see them, they are where they last were."""
+    tracking, source = registry.tracking, log.name.removesuffix(EXPORT_SUFFIX)
+    if (model := tracking.model(source)).hidden:
+        return last.source_aliases if (last := log.latest().get(alias)) else {}
+    versions = {name: tracking.resolve(ModelUri(source, number)) for name, number in model.aliases.items()}
+    versions |= {
+        STAGE_MARK + stage: tracking.resolve(ModelUri(source, number)) for stage, number in model.stages.items()
+    }
+    return {name: SourceVersion.of(version) for name, version in versions.items()}
 
 
 def move_result(

@@ -2,14 +2,16 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, FiniteFloat, NonNegativeInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, NonNegativeInt, model_validator
 
 from coldchain_registry.deploy.destination import Destination
 from coldchain_registry.options import Options
 
 MAX_ALIAS_LENGTH = 100
+STAGE_MARK = "stage:"
+"""Among a source's aliases, a stage goes by `stage:Production`. No alias can hold the colon."""
 
 
 def valid_alias(alias: str) -> str:
@@ -22,6 +24,7 @@ def valid_alias(alias: str) -> str:
 
 
 Alias = Annotated[str, AfterValidator(valid_alias)]
+Stage = Annotated[Literal["Staging", "Production"], BeforeValidator(lambda stage: str(stage).capitalize())]
 Margin = Annotated[FiniteFloat, Field(ge=0)]
 
 
@@ -42,9 +45,12 @@ class MetricBounds(Options):
 
 
 class AliasPolicy(Options):
-    """The gates of one alias, and the source alias that it follows."""
+    """The gates of one alias, and the source alias or stage that it follows."""
 
     follow: Alias | None = None
+    follow_stage: Stage | None = None
+    stage: Stage | None = None
+    """The stage of the exported model that mirrors this alias."""
     equivalence: bool = True
     contract: bool = True
     metrics: dict[str, MetricBounds] = {}
@@ -54,6 +60,16 @@ class AliasPolicy(Options):
     approval: bool = False
     deploy: tuple[Destination, ...] = ()
     """Where model servers are given the holder."""
+
+    @model_validator(mode="after")
+    def _follows_one(self) -> Self:
+        if self.follow and self.follow_stage:
+            raise ValueError("give follow or follow_stage, and not both")
+        return self
+
+    @property
+    def followed(self) -> str | None:
+        return STAGE_MARK + self.follow_stage if self.follow_stage else self.follow
 
 
 class Policy(Options):
@@ -86,6 +102,13 @@ class Policy(Options):
         """Each destination, with the alias whose holder it serves."""
         return [(alias, destination) for alias, gates in self.aliases.items() for destination in gates.deploy]
 
+    @model_validator(mode="after")
+    def _one_alias_to_a_stage(self) -> Self:
+        for stage in {gates.stage for gates in self.aliases.values() if gates.stage}:
+            if len(names := [alias for alias, gates in self.aliases.items() if gates.stage == stage]) > 1:
+                raise ValueError(f"the stage {stage} can mirror only one of {' and '.join(names)}")
+        return self
+
     def followers(self) -> list[tuple[str, str]]:
         """Each alias that follows a source alias, with that one. An alias comes after those that it requires."""
 
@@ -93,7 +116,7 @@ class Policy(Options):
             required = self.gates(alias).requires_alias
             return 1 + depth(required) if required else 0
 
-        return [(alias, follow) for alias in sorted(self.aliases, key=depth) if (follow := self.gates(alias).follow)]
+        return [(alias, follow) for alias in sorted(self.aliases, key=depth) if (follow := self.gates(alias).followed)]
 
     def gates(self, alias: str) -> AliasPolicy:
         return self.aliases.get(alias, AliasPolicy())

@@ -1,11 +1,12 @@
 """Publishing: sign, write once, commit, then register. Every step can be repeated."""
 
+import logging
 import tempfile
 from pathlib import Path
 
 from coldchain_registry.bundle import REPORT_FILE, Manifest, Record, Verdict
 from coldchain_registry.bundle.digests import folder_digests
-from coldchain_registry.errors import Unavailable, VerificationFailed
+from coldchain_registry.errors import PermissionDenied, Unavailable, VerificationFailed
 from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.exports import ExportRecord
@@ -15,6 +16,8 @@ from coldchain_registry.publish.stored_bundle import StoredBundle, verify_stored
 from coldchain_registry.signing.keys import Signer
 from coldchain_registry.signing.signatures import require_checked, sign_bundle
 from coldchain_registry.store import Store
+
+logger = logging.getLogger(__name__)
 
 
 class Export(Record):
@@ -58,8 +61,11 @@ def register(registry: Registry, record: ExportRecord) -> Export:
     for duplicate in duplicates:
         tracking.delete_version(duplicate)
     if source.name and source.version:
-        for tag in (f"{exports.EXPORT_TAG}.{record.key[:12]}", exports.EXPORT_TAG):
-            tracking.set_tag(source.name, source.version, tag, canonical.uri)
+        try:
+            for tag in (f"{exports.EXPORT_TAG}.{record.key[:12]}", exports.EXPORT_TAG):
+                tracking.set_tag(source.name, source.version, tag, canonical.uri)
+        except PermissionDenied:
+            logger.warning("%s has no tag that links to its export: that needs EDIT on %s.", source.uri, source.name)
     return Export(
         name=record.name,
         version=canonical.number,
@@ -74,8 +80,7 @@ def register(registry: Registry, record: ExportRecord) -> Export:
 
 def registered_versions(registry: Registry, name: str, key: str, digest: str) -> list[Version]:
     """The canonical version of an export, then its duplicates. It only reads, and needs no record in the store."""
-    tagged = registry.tracking.tagged(exports.KEY_TAG, key)
-    return exports.by_bundle(version for version in tagged if version.name == name).get(digest, [])
+    return exports.by_bundle(registry.tracking.tagged(name, exports.KEY_TAG, key)).get(digest, [])
 
 
 def version_tags(bundle: StoredBundle) -> dict[str, str]:
@@ -92,6 +97,8 @@ def version_tags(bundle: StoredBundle) -> dict[str, str]:
 
 def _create_version(registry: Registry, bundle: StoredBundle) -> list[Version]:
     """Create a version unless a racer has, and return the export's versions."""
+    from coldchain_registry.mlflow.export_runs import log_export_run  # MLflow takes seconds to import
+
     record, tags = bundle.record, version_tags(bundle)
     # An MLflow server refuses local paths, and loading from one writes into it, so a folder store registers a copy.
     location = registry.store.url(record.prefix)
@@ -100,9 +107,8 @@ def _create_version(registry: Registry, bundle: StoredBundle) -> list[Version]:
         folder = Path(scratch)
         wanted = {name: digest for name, digest in record.files.items() if name == REPORT_FILE or not in_s3}
         registry.store.download(record.prefix, folder, wanted)
-        run_id, artifacts = registry.tracking.log_export_run(
-            f"{record.name} {record.key[:12]}", tags, folder / REPORT_FILE, {} if in_s3 else {record.prefix: folder}
-        )
+        title, copies = f"{record.name} {record.key[:12]}", {} if in_s3 else {record.prefix: folder}
+        run_id, artifacts = log_export_run(registry.tracking, title, tags, folder / REPORT_FILE, copies)
     if versions := registered_versions(registry, record.name, record.key, record.digest):  # made while we copied
         return versions
     description = (

@@ -1,6 +1,7 @@
 """The store, MLflow and the trusted keys, as one value."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from coldchain_registry.signing.trust import Trust
@@ -17,3 +18,5 @@ class Registry:
     tracking: "Tracking"
     store: Store
     trusted: Trust
+    stages: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
+    """By exported model, each alias that the policy names, with the stage that is to mirror it."""

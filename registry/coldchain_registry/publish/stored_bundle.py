@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from coldchain_registry.bundle import REVOCATIONS_FILE, SIGNATURE_FILE, Bundle, Checks, Contract, Manifest
 from coldchain_registry.bundle.digests import FileDigests, differences, folder_digests, json_digest
 from coldchain_registry.errors import Refused, VerificationFailed, require_no_problems
-from coldchain_registry.mlflow.entities import Version
+from coldchain_registry.mlflow.entities import Source, Version
 from coldchain_registry.publish.exports import ExportRecord, read_record
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.signing.signatures import claimed_signer, signed_files, verify_bundle
@@ -108,11 +108,11 @@ def fetch_bundle(registry: Registry, record: ExportRecord, folder: Path) -> Bund
     return verify_bundle(folder, registry.trusted)
 
 
-def registered_digests(registry: Registry, version: Version) -> FileDigests:
-    """The digests of the files that MLflow hands out for a version."""
+def registered_digests(registry: Registry, source: Source) -> FileDigests:
+    """The digests of the files that MLflow hands out for a version or a logged model."""
     with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
         try:
-            registry.tracking.download(version, Path(scratch, "model"))
+            registry.tracking.download(source, Path(scratch, "model"))
         except Refused:
             return {}
         return folder_digests(Path(scratch, "model"))

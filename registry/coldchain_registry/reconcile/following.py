@@ -1,5 +1,6 @@
 """Acting on a plan: taking an export through the gates of the alias that follows its source, and repairing MLflow."""
 
+import shlex
 from collections.abc import Callable
 from typing import Literal
 
@@ -48,7 +49,10 @@ def take_step(
     except VerificationFailed as error:
         return _settle(registry, step, "refused", str(error))
     if [result.gate for result in promotion.failed] == [APPROVAL]:
-        detail = f"{promotion.uri} has passed the other gates of {step.alias}, and awaits approval."
+        detail = (
+            f"{promotion.uri} has passed the other gates of {step.alias}, and awaits approval. "
+            f"To give it by command: {approval_command(promotion.name, promotion.version, step.alias)}"
+        )
         return _settle(registry, step, "awaiting", detail, promotion)
     if promotion.failed:
         return _settle(registry, step, "refused", promotion.refusal(), promotion)
@@ -69,7 +73,7 @@ def try_step(
     move = Move(
         alias=step.alias,
         by=by,
-        reason=f"{ModelUri(step.model, alias=step.follow)} moved to version {source.number}",
+        reason=f"{step.followed} moved to version {source.number}",
         approved_by=approved_by,
         operation=step.id,
         after=step.status.after,
@@ -79,6 +83,10 @@ def try_step(
     versions = registered_versions(registry, record.name, record.key, record.digest)
     version = versions[0] if versions else registry.tracking.resolve(ModelUri.parse(register(registry, record).uri))
     return promote(registry, version, move, policy, signer)
+
+
+def approval_command(name: str, version: int, alias: str) -> str:
+    return shlex.join(["coldchain", "promote", name, str(version), "--alias", alias, "--approved-by", "YOUR_NAME"])
 
 
 def reject_step(registry: Registry, step: Step, rejected_by: str) -> StepResult:
@@ -94,8 +102,8 @@ def repair(registry: Registry, name: str) -> list[str]:
     changes = sync_aliases(registry, log, {*model.aliases, *log.latest()})
     for canonical, *duplicates in groups:
         for duplicate in duplicates:
-            registry.tracking.delete_version(duplicate)
-            changes.append(f"Removed {duplicate.uri}, a duplicate of version {canonical.number}")
+            if registry.tracking.delete_version(duplicate):
+                changes.append(f"Removed {duplicate.uri}, a duplicate of version {canonical.number}")
     return changes
 
 

@@ -12,14 +12,15 @@ from coldchain_registry.bundle import Record
 from coldchain_registry.bundle.digests import json_digest
 from coldchain_registry.errors import VerificationFailed, suggestion
 from coldchain_registry.mlflow.entities import Model, Version
-from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX
+from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, STAGES, ModelUri
 from coldchain_registry.promotion.aliases import open_log, synced_length
 from coldchain_registry.promotion.log import Log
 from coldchain_registry.promotion.log_entry import SourceVersion
-from coldchain_registry.promotion.policy import Watch
+from coldchain_registry.promotion.policy import STAGE_MARK, Watch
 from coldchain_registry.publish import exports
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.reconcile import status_tags
+from coldchain_registry.reconcile.source_tags import versions_with_kept_tags, with_kept_tags
 from coldchain_registry.reconcile.status_tags import ExportStatus, FollowStatus, export_status, follow_status
 from coldchain_registry.store import Store, name_segment
 
@@ -30,10 +31,15 @@ class Step(Record):
     model: str
     alias: str
     follow: str
+    """The source alias, or a stage after `STAGE_MARK`."""
     key: str | None
     """The export to promote, or None if the holder already comes from that source version."""
     status: FollowStatus
     """The source version and what the decision depends on. Taking the step sets its state."""
+
+    @property
+    def followed(self) -> ModelUri:
+        return _followed(self.model, self.follow)
 
     @property
     def id(self) -> str:
@@ -89,10 +95,12 @@ def plan(registry: Registry, name: str, watch: Watch, *, retry: bool = False) ->
     result, policy = Plan(), watch.policy
     if not policy.watch and not policy.followers():
         return result
-    source = registry.tracking.model(name)
-    versions = _sources(registry, name)
+    exported = registry.tracking.model(name + EXPORT_SUFFIX)
+    source = with_kept_tags(registry.tracking.model(name), exported)
+    versions = versions_with_kept_tags(_sources(registry, name), exported)
     if not source.exists:
-        detail = f"MLflow has no such model yet.{suggestion(name, registry.tracking.names())}"
+        hidden = ", or this user lacks the permission READ on it" if source.hidden else ""
+        detail = f"MLflow has no such model yet{hidden}.{suggestion(name, registry.tracking.names())}"
         result.waiting.append(Waiting(subject=name, state="absent", detail=detail))
     needed = _plan_aliases(registry, result, name, source, versions, watch, retry) if policy.followers() else {}
     wanted = dict(needed)
@@ -127,11 +135,11 @@ def _plan_aliases(
         result.bookkeeping.append(f"show entry {log.length} of {log.name}")
     needed = {}
     by_number = {version.number: version for version in versions}
+    places = {**source.aliases, **{STAGE_MARK + stage: number for stage, number in source.stages.items()}}
     for alias, follow in watch.policy.followers():
-        version = by_number.get(source.aliases.get(follow, 0))
-        if source.exists and follow not in source.aliases:
-            detail = f"{alias} follows this alias, which is not set.{suggestion(follow, source.aliases)}"
-            result.waiting.append(Waiting(subject=f"models:/{name}@{follow}", state="absent", detail=detail))
+        version = by_number.get(places.get(follow, 0))
+        if source.exists and follow not in places:
+            result.waiting.append(_unset(source, alias, _followed(name, follow)))
         if version is None:
             continue
         state, status = _follow_state(source, log, watch, alias, SourceVersion.of(version), retry)
@@ -149,6 +157,21 @@ def _plan_aliases(
     return needed
 
 
+def _followed(name: str, follow: str) -> ModelUri:
+    stage = follow.removeprefix(STAGE_MARK)
+    return ModelUri(name, alias=follow) if stage == follow else ModelUri(name, stage=stage)
+
+
+def _unset(source: Model, alias: str, followed: ModelUri) -> Waiting:
+    if followed.alias is None:
+        detail = f"{alias} follows this stage, which has no version."
+    elif (stage := followed.alias.capitalize()) in STAGES[:2]:
+        detail = f'{alias} follows this alias, which is not set. For the stage, write follow_stage = "{stage}".'
+    else:
+        detail = f"{alias} follows this alias, which is not set.{suggestion(followed.alias, source.aliases)}"
+    return Waiting(subject=str(followed), state="absent", detail=detail)
+
+
 def _export_state(status: ExportStatus | None, watch: Watch, *, needed: bool, retry: bool) -> ExportState:
     if status is None or status.recipe != watch.build_text:
         return ExportState.NEW
@@ -163,10 +186,11 @@ def _follow_state(
 ) -> tuple[FollowState, FollowStatus]:
     """The state of `alias` when its source alias is at `current`, and the status that a step for it would carry."""
     gates, after, last = watch.policy.gates(alias), log.alias_head(alias), log.latest().get(alias)
-    conditions = json_digest([watch.build_text, gates.model_dump(), log.alias_head(gates.requires_alias or "")])[:16]
+    judged = gates.model_dump(exclude={"follow_stage", "stage"})
+    conditions = json_digest([watch.build_text, judged, log.alias_head(gates.requires_alias or "")])[:16]
     fresh = FollowStatus(source=current, after=after, state="held", conditions=conditions)
     if (earlier := follow_status(source, alias, after)) is None:
-        seen = last.source_aliases.get(gates.follow or "") if last else None
+        seen = last.source_aliases.get(gates.followed or "") if last else None
         return FollowState.UP_TO_DATE if seen == current else FollowState.DUE, fresh
     if earlier.source == current and earlier.state == "held":
         return FollowState.UP_TO_DATE, earlier

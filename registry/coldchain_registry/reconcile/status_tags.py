@@ -14,8 +14,9 @@ from coldchain_registry.bundle import Record
 from coldchain_registry.bundle.digests import json_digest
 from coldchain_registry.errors import CheckFailed, ColdchainError, Refused, UsageError, is_outage
 from coldchain_registry.mlflow.entities import Model, Version
-from coldchain_registry.mlflow.model_uri import ModelUri
+from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri, SourceUri, parse_source
 from coldchain_registry.promotion.log_entry import SourceVersion
+from coldchain_registry.reconcile.source_tags import set_source_tag, versions_with_kept_tags
 from coldchain_registry.shortages import reporting_shortages
 
 if TYPE_CHECKING:
@@ -96,23 +97,26 @@ class Attempt(Record):
     """One try at exporting a source version, and the way to record how it ended."""
 
     name: str
-    source: SourceVersion
+    """The source's registered name, or its URI if it has no version."""
+    source: SourceVersion | None
     recipe: str | None
     """A digest of the model's build recipe. None if another was used, so that the result settles nothing."""
+    export_as: str | None = None
+    """The NAME of `NAME-frozen`, if that is not the source's."""
 
     @classmethod
     def at(cls, version: Version, recipe: str | None) -> Self:
         return cls(name=version.name, source=SourceVersion.of(version), recipe=recipe)
 
     @property
-    def uri(self) -> ModelUri:
-        return ModelUri(self.name, self.source.number)
+    def uri(self) -> SourceUri:
+        return ModelUri(self.name, self.source.number) if self.source else parse_source(self.name)
 
     def succeeded(self, tracking: "Tracking", key: str) -> None:
         if (version := self._version(tracking)) is None:
             return
-        if PROBLEM_TAG in version.tags:
-            tracking.set_tag(self.name, version.number, PROBLEM_TAG, None)
+        if version.tags.get(PROBLEM_TAG):
+            set_source_tag(tracking, self.name, version.number, PROBLEM_TAG, None)
         if self.recipe:
             status = ExportStatus(version=_identity(version), recipe=self.recipe, state="exported", key=key)
             _set(tracking, version, status)
@@ -121,7 +125,7 @@ class Attempt(Record):
         """Record a refusal as final, and any other failure with a wait that doubles on each try."""
         if (version := self._version(tracking)) is None:
             return
-        tracking.set_tag(self.name, version.number, PROBLEM_TAG, str(error)[:_MAX_REASON_LENGTH])
+        set_source_tag(tracking, self.name, version.number, PROBLEM_TAG, str(error)[:_MAX_REASON_LENGTH])
         if self.recipe is None:
             return
         status = ExportStatus(version=_identity(version), recipe=self.recipe, state="refused")
@@ -145,9 +149,12 @@ class Attempt(Record):
             raise
 
     def _version(self, tracking: "Tracking") -> Version | None:
+        """The version to note the result on. An export under another name says nothing of the model's own."""
         with suppress(UsageError):  # it was deleted meanwhile
-            if SourceVersion.of(version := tracking.resolve(self.uri)) == self.source:
-                return version
+            if self.source and not self.export_as:
+                version = tracking.resolve(ModelUri(self.name, self.source.number))
+                if SourceVersion.of(version) == self.source:
+                    return versions_with_kept_tags([version], tracking.model(self.name + EXPORT_SUFFIX))[0]
         return None
 
 
@@ -158,11 +165,11 @@ def follow_status(source: Model, alias: str, after: str) -> FollowStatus | None:
 
 def set_follow_status(tracking: "Tracking", name: str, alias: str, status: FollowStatus, detail: str) -> None:
     describe_follow(tracking, name, status.source.number, alias, detail)
-    tracking.set_model_tag(name, f"{FOLLOW_TAG}.{alias}", status.text())
+    set_source_tag(tracking, name, None, f"{FOLLOW_TAG}.{alias}", status.text())
 
 
 def describe_follow(tracking: "Tracking", name: str, number: int, alias: str, detail: str) -> None:
-    tracking.set_tag(name, number, f"{FOLLOW_TAG}.{alias}", detail[:_MAX_REASON_LENGTH])
+    set_source_tag(tracking, name, number, f"{FOLLOW_TAG}.{alias}", detail[:_MAX_REASON_LENGTH])
 
 
 def _identity(version: Version) -> str:
@@ -170,4 +177,4 @@ def _identity(version: Version) -> str:
 
 
 def _set(tracking: "Tracking", version: Version, status: ExportStatus) -> None:
-    tracking.set_tag(version.name, version.number, STATE_TAG, status.text())
+    set_source_tag(tracking, version.name, version.number, STATE_TAG, status.text())

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from pydantic import Field
 
@@ -39,13 +39,18 @@ class StoredObject:
 
 
 class S3Access(Record):
-    """Arguments of boto3's client. For those that are None, boto3 looks in its usual places."""
+    """How to reach S3. For what is None, boto3 looks in its usual places."""
 
     endpoint_url: str | None = None
     region_name: str | None = None
     aws_access_key_id: str | None = None
     aws_secret_access_key: str | None = Field(default=None, repr=False)
     aws_session_token: str | None = Field(default=None, repr=False)
+    verify: bool | str | None = None
+    config: dict[str, Any] = Field(default={}, repr=False)
+    """Arguments of botocore's `Config`."""
+    session: Any = Field(default=None, repr=False, exclude=True)
+    """A boto3 session to use in place of the keys, since it renews those of an assumed role."""
 
 
 def safe_relative(path: str) -> str:

@@ -5,11 +5,11 @@ import hashlib
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import boto3
 from botocore.config import Config
@@ -34,6 +34,16 @@ def _content_md5(chunks: Iterable[bytes]) -> str:
     return base64.b64encode(hasher.digest()).decode()
 
 
+def _client_maker(access: S3Access) -> Callable[..., Any]:
+    """Where AWS's own variables name no endpoint, the store is on the S3 server that MLflow is told to use."""
+    arguments = {name: value for name, value in access if name not in ("config", "session")}
+    if not (access.endpoint_url or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")):
+        arguments["endpoint_url"] = os.environ.get("MLFLOW_S3_ENDPOINT_URL") or None
+    if access.session:
+        arguments = {name: value for name, value in arguments.items() if not name.startswith("aws_")}
+    return partial((access.session or boto3.session.Session()).client, "s3", **arguments)
+
+
 class S3Store(Store):
     def __init__(self, location: str, access: S3Access, kms_key: str | None = None, title: str = "store") -> None:
         self.title = title
@@ -42,9 +52,9 @@ class S3Store(Store):
         self.bucket, _, prefix = self.location.removeprefix("s3://").partition("/")
         self.prefix = f"{prefix}/" if prefix else ""
         try:
-            self._new_client = partial(boto3.session.Session().client, "s3", **dict(access))
-            self.client = self._new_client(config=_CLIENT)
-        except (BotoCoreError, ValueError) as error:
+            self._new_client, self._config = _client_maker(access), _CLIENT.merge(Config(**access.config))
+            self.client = self._new_client(config=self._config)
+        except (BotoCoreError, ValueError, TypeError) as error:
             raise UsageError(f"The AWS settings for the {self.title} {self.location} are wrong: {error}") from error
 
     def url(self, key: str) -> str:
@@ -52,7 +62,7 @@ class S3Store(Store):
 
     def require_reachable(self) -> None:
         """Ask for an absent key, with a shorter time-out than a transfer has."""
-        client = self._new_client(config=_CLIENT.merge(Config(read_timeout=4)))
+        client = self._new_client(config=self._config.merge(Config(read_timeout=4)))
         with suppress(MissingObject), self.translated("exports/none"):
             client.get_object(**self.address("exports/none"))
 
