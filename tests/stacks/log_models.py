@@ -57,7 +57,8 @@ def main(kind, *requirements):
         network = tf.keras.Sequential([tf.keras.Input((2,), name="x"), tf.keras.layers.Dense(3, name="y")])
         network.save("network.keras")
         frame = pd.DataFrame(rows, columns=["age", "income"])
-        options.update(artifacts={"network": "network.keras"}, signature=mlflow.models.infer_signature(frame))
+        columns = mlflow.types.Schema([mlflow.types.ColSpec("float", name) for name in frame])
+        options.update(artifacts={"network": "network.keras"}, signature=mlflow.models.ModelSignature(columns))
         mlflow.pyfunc.save_model("logged", python_model=Standardising(), **options)
         np.savez("answers.npz", x=rows, expected=mlflow.pyfunc.load_model("logged").predict(frame))
         return

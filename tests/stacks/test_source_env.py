@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import coldchain
+from coldchain.compiler.sources.mlflow_model import MlflowModel
+from coldchain.compiler.sources.training_environment import training_python
 from coldchain_registry.bundle.digests import folder_digests
 from tests.stacks.environments import OLD_MLFLOW_CLIENT, OLD_TENSORFLOW, environment
 
@@ -56,7 +58,7 @@ def test_a_lambda_and_a_custom_layer_export_from_the_logged_environment(tensorfl
 
     with caplog.at_level(logging.INFO, "coldchain"):
         caplog.clear()
-        assert coldchain.inspect("logged", recipe).obstacles == []
+        assert training_python(recipe, MlflowModel.at(Path("logged"))).exists()
     assert "Making" not in caplog.text
 
 

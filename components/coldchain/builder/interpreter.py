@@ -11,6 +11,7 @@ from typing import NamedTuple
 import coldchain
 import coldchain_registry
 from coldchain.config.job import Machine
+from coldchain.isolation import ChildDidNotStart
 from coldchain.isolation.environments import cache_folder, cached_environment, uv
 from coldchain.isolation.interpreters import (
     Versions,
@@ -58,7 +59,7 @@ def naming_builder(python: Path | None) -> Iterator[None]:
     """Say that a package is missing in the builder, if that is not the environment that the user works in."""
     try:
         yield
-    except MissingExtra as error:
+    except (MissingExtra, ChildDidNotStart) as error:
         if python is None:
             raise
         raise MissingExtra(f"In the builder {python}: {error}\n  {_advice(python)}") from error

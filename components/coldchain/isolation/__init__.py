@@ -25,9 +25,16 @@ from coldchain_registry.shortages import require_temporary_room
 
 log = logging.getLogger(__name__)
 
+READY = b"coldchain is ready\n"
+"""The child's first line. The site customisation of an interpreter may print others before it."""
+
 
 class ChildCrashed(errors.Refused):
     """The child died of a signal, as when a native library fails on a model."""
+
+
+class ChildDidNotStart(errors.UsageError):
+    """The interpreter cannot import Coldchain, which says nothing about a model."""
 
 
 class ChildRaised(RuntimeError):
@@ -95,6 +102,13 @@ class Child:
         )
         self._stack.enter_context(process)
         self._stack.callback(kill_group, process.pid)
+        assert process.stdout
+        if not any(line == READY for line in process.stdout):
+            try:
+                raise_if_stopped(str(self.python or sys.executable), process.wait())
+                raise ChildDidNotStart(f"Coldchain does not start. {_last_words(noise)}")
+            finally:
+                self.close()
         return process, noise
 
 
@@ -137,6 +151,9 @@ def cause_of_death(what: str, status: int, noise: IO[bytes], limit: float | None
         return errors.OutOfResources(f"{what} was stopped at its time limit of {limit:g} s. Raise time_limit_seconds.")
     raise_if_stopped(what, status)
     cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+    return ChildCrashed(f"{what} crashed with {cause}. {_last_words(noise)}".strip())
+
+
+def _last_words(noise: IO[bytes]) -> str:
     noise.seek(max(0, noise.seek(0, os.SEEK_END) - 400))
-    last_words = " ".join(noise.read().decode(errors="replace").split())
-    return ChildCrashed(f"{what} crashed with {cause}. {last_words}".strip())
+    return " ".join(noise.read().decode(errors="replace").split())
