@@ -9,12 +9,14 @@ from werkzeug.serving import make_server
 
 import coldchain
 from coldchain_registry.bundle.digests import file_digest
+from tests.registry.serving import SERVABLE, Served
 from tests.registry.shop import configure
+from tests.workflows.openlineage_schema import validate
 
 
 @pytest.fixture
 def events(monkeypatch):
-    """What a collector has received."""
+    """What a collector has received, all of which must fit the schema."""
     received = []
 
     @Request.application
@@ -27,6 +29,8 @@ def events(monkeypatch):
     monkeypatch.setenv("OPENLINEAGE_URL", f"http://127.0.0.1:{server.port}")
     yield received
     server.shutdown()
+    for event in received:
+        validate(event)
 
 
 def versions(datasets):
@@ -59,6 +63,36 @@ def test_each_move_of_an_alias_is_sent_once(shop, events):
         (f"{action}.m-frozen.production", {"models:/m-frozen@production": export.digest})
         for action, export in [("promote", first), ("promote", second), ("rollback", first)]
     ]
+
+
+def test_a_deployment_names_its_place_and_a_failure_its_cause(shop, events, tmp_path):
+    served = Served(shop, str(tmp_path / "serving")).manage()
+    export = shop.promoted(**SERVABLE)
+    served.deploy(export)
+    assert [event["job"]["name"] for event in events[1::2]][1:] == ["promote.m-frozen.production", "deploy.m-frozen"]
+    assert versions(events[-1]["inputs"]) == {export.location: export.digest, export.uri: export.digest}
+    assert versions(events[-1]["outputs"]) == {f"{served.to}/m-frozen": export.digest}
+    plain = shop.export()
+    for job, cause, call in [
+        ("export.m-frozen", "is broken", lambda: shop.export(error="Refused")),
+        ("promote.m-frozen.production", "may not become", lambda: coldchain.promote("m-frozen", 2, "production")),
+        ("rollback.m-frozen.production", "no holder before", lambda: coldchain.rollback("m-frozen", "production")),
+        ("deploy.m-frozen", "--target onnx", lambda: served.deploy(plain)),
+    ]:
+        with pytest.raises(coldchain.ColdchainError):
+            call()
+        start, end = events[-2:]
+        assert (start["eventType"], end["eventType"], end["job"]["name"]) == ("START", "FAIL", job)
+        assert cause in end["run"]["facets"]["errorMessage"]["message"] and start["run"]["runId"] == end["run"]["runId"]
+    for wrong in (
+        {"eventType": "DONE"},
+        {"eventTime": "now"},
+        {"job": {"name": "x"}},
+        {"run": {"runId": "1"}},
+        {"a": 1},
+    ):
+        with pytest.raises((AssertionError, TypeError, ValueError)):
+            validate(end | wrong)
 
 
 def test_a_silent_collector_or_wrong_settings_only_warn(shop, monkeypatch):

@@ -1,4 +1,7 @@
-"""Lets MLflow serve the bundle that this is copied into. It needs no Coldchain, and verifies nothing."""
+"""Lets MLflow serve the bundle that this is copied into.
+
+Unless it follows an alias, it needs no Coldchain, and verifies nothing.
+"""
 
 import importlib.util
 import json
@@ -13,13 +16,16 @@ from typing import Any
 
 import numpy as np
 
-from coldchain.runtimes.arrays import Arrays, Json, Runner, numpy_dtype
+from coldchain.runtimes.arrays import Arrays, Json, Runner
+from coldchain.runtimes.csv_requests import accept_csv_requests
 from coldchain.runtimes.domain import (
     declining_errors,
     first_that_answers,
 )
+from coldchain.runtimes.inputs import feed_for
 from coldchain.runtimes.opening import Runtime, open_variant
 
+REFRESH_SECONDS = 30
 RUNTIMES: dict[str, Runtime] = {}
 """The copy in a bundle ends with the runtime of each of its targets."""
 
@@ -50,16 +56,37 @@ class FrozenModel:
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Arrays:
         """Take named arrays, a DataFrame, or the only input's array; return the named outputs."""
         inputs = self.contract["inputs"]
-        named = isinstance(data, Mapping) or set(inputs) <= set(getattr(data, "columns", ()))
-        if not named and len(inputs) == 1:
-            data = dict.fromkeys(inputs, data)
-        elif not named or not set(inputs) <= set(data):
-            raise ValueError(f"This model takes the named inputs {list(inputs)}.")
-        feed = {name: np.asarray(data[name], dtype=numpy_dtype(spec["dtype"])) for name, spec in inputs.items()}
-        return {name: np.asarray(value) for name, value in self.run(feed).items()}
+        data = {name: data[name] for name in inputs if name in data} if isinstance(data, Mapping) else data
+        return {name: np.asarray(value) for name, value in self.run(feed_for(inputs, data)).items()}
 
 
-def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> FrozenModel:
-    """`mlflow models serve` passes no settings, so the environment can name the variant too."""
-    variant = os.environ.get("COLDCHAIN_VARIANT") or (model_config or {}).get("variant", "graphdef")
+class FollowingModel:
+    """Whatever holds an alias of this bundle's model, as `coldchain.load` verifies and refreshes it."""
+
+    def __init__(self, folder: Path, variant: str, follow: str, refresh: float, cache: str | None) -> None:
+        try:
+            load = importlib.import_module("coldchain").load
+        except ImportError as error:
+            raise ImportError("Following an alias needs Coldchain: pip install coldchain-skinny") from error
+        name = json.loads((folder / "manifest.json").read_bytes())["name"]
+        uri = follow if follow.startswith("models:") else f"models:/{name}@{follow.removeprefix('@')}"
+        self.model = load(uri, None if variant == "fastest" else variant, refresh=refresh, cache=cache)
+
+    def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Arrays:
+        return {name: np.asarray(value) for name, value in self.model(data).items()}
+
+
+def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> FrozenModel | FollowingModel:
+    """`mlflow models serve` passes no settings, so each can also be in the environment, as `COLDCHAIN_KEY`."""
+
+    def setting(key: str) -> Any:
+        return os.environ.get(f"COLDCHAIN_{key.upper()}") or (model_config or {}).get(key)
+
+    accept_csv_requests()
+    variant, follow, refresh = setting("variant") or "graphdef", setting("follow"), setting("refresh")
+    if follow:
+        seconds = REFRESH_SECONDS if refresh is None else float(refresh)
+        return FollowingModel(Path(path), variant, follow, seconds, setting("cache"))
+    if refresh is not None:  # MLflow does not tell a loader which alias it was asked for
+        raise ValueError("To refresh, name the alias too: in COLDCHAIN_FOLLOW, or as follow in model_config.")
     return FrozenModel(Path(path), variant)

@@ -14,7 +14,7 @@ from coldchain.config.targets import TARGETS, Target
 from coldchain_registry.bundle import Contract, Manifest
 from coldchain_registry.bundle.digests import json_digest
 
-_SHARED = [f"coldchain.runtimes.{name}" for name in ("arrays", "domain", "opening", "pyfunc")]
+_SHARED = [f"coldchain.runtimes.{name}" for name in ("arrays", "inputs", "csv_requests", "domain", "opening", "pyfunc")]
 _OWN_IMPORT = re.compile(r"^from coldchain\.runtimes\.\w+ import (\([^)]*\)|.*)\n", re.MULTILINE)
 
 
@@ -43,7 +43,8 @@ def write_mlflow_model(folder: Path, manifest: Manifest) -> None:
 
     model = Model(model_uuid=None)
     environments = {"virtualenv": "python_env.yaml", "conda": "conda.yaml"}
-    config = {"variant": manifest.recipe.get("serve", "graphdef")}
+    # MLflow drops any key of a caller's model_config that is not here.
+    config = {"variant": manifest.recipe.get("serve", "graphdef"), "follow": None, "refresh": None, "cache": None}
     flavor = {"env": environments, "python_version": python, "config": config}
     model.add_flavor("python_function", loader_module=module, code="code", **flavor)
     fields = model.to_dict()

@@ -13,7 +13,7 @@ from coldchain import builder
 from coldchain.config.job import Job, Work
 from coldchain.config.recipe import Recipe
 from coldchain.isolation.interpreters import coldchain_version
-from coldchain.workflows.lineage_steps import announce_export
+from coldchain.workflows.lineage_steps import announce_export, announcing_failure
 from coldchain.workflows.local import recipe_for
 from coldchain.workflows.mlflow_model import write_mlflow_model
 from coldchain.workflows.services import Services
@@ -46,8 +46,8 @@ def attempt_at(services: Services, uri: SourceUri, override: Recipe | None, name
 
 def run(services: Services, attempt: Attempt, override: Recipe | None = None) -> Export:
     """Run every stage in one work folder."""
-    started = datetime.now(UTC)
-    with scratch_work() as work:
+    started, name = datetime.now(UTC), export_name(attempt.uri, attempt.export_as) + EXPORT_SUFFIX
+    with announcing_failure(services, f"export.{name}"), scratch_work() as work:
         job = pull(services, work, attempt.uri, override, name=attempt.export_as)
         if not is_committed(services, job):
             build(services, work)

@@ -110,6 +110,8 @@ class Variant(Record):
     """Where this variant differs from the contract."""
     input_shapes: dict[str, tuple[int | None, ...]] = {}
     """The shapes that this variant takes, for the inputs where it takes fewer than the contract allows."""
+    output_shapes: dict[str, tuple[int | None, ...]] = {}
+    """The shapes that its runtime reports, for the outputs where that knows more than the contract."""
     domain: Domain | None = None
     """None for graphdef, which answers whatever the source does, and in bundles that record no domain."""
     timing: Timing | None = None

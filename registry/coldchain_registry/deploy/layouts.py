@@ -69,7 +69,7 @@ def lay_out(store: Store, bundle: StoredBundle, layout: LayoutName, folder: Path
         requests = warmup_requests(folder / PROBES_FILE, bundle.contract, variant)
     if layout == "triton":
         return Release(folder, files, triton.shared_files(record.name, bundle.contract, variant, requests))
-    if content := tfserving.warmup_file(record.name, requests):
+    if content := tfserving.warmup_file(record.name, bundle.contract, requests):
         (warmup := folder / tfserving.WARMUP_FILE).parent.mkdir()
         warmup.write_bytes(content)
         files[tfserving.WARMUP_FILE] = file_digest(warmup)

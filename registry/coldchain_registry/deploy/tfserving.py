@@ -4,7 +4,8 @@ import struct
 from collections.abc import Iterable
 from functools import cache
 
-from coldchain_registry.deploy.warmup import Request, Tensor
+from coldchain_registry.bundle import Contract
+from coldchain_registry.deploy.warmup import Array, Request, little_endian
 
 WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 SIGNATURE = "serving_default"
@@ -14,26 +15,30 @@ _DATA_TYPES = {
 }  # fmt: skip
 
 
-def warmup_file(name: str, requests: Iterable[Request]) -> bytes:
+def warmup_file(name: str, contract: Contract, requests: Iterable[Request]) -> bytes:
     """Empty if there is no request, or an input has a type that requests cannot hold."""
-    known = (request for request in requests if all(tensor.dtype in _DATA_TYPES for tensor in request.values()))
-    return b"".join(_record(_prediction_log(name, request)) for request in known)
+    types = {key: spec.dtype for key, spec in contract.inputs.items()}
+    if not _DATA_TYPES.keys() >= set(types.values()):
+        return b""
+    return b"".join(_record(_prediction_log(name, request, types)) for request in requests)
 
 
-def _prediction_log(name: str, request: Request) -> bytes:
+def _prediction_log(name: str, request: Request, types: dict[str, str]) -> bytes:
     model_spec = _field(1, name.encode()) + _field(3, SIGNATURE.encode())
-    inputs = (_field(1, key.encode()) + _field(2, _tensor_proto(tensor)) for key, tensor in request.items())
+    inputs = (_field(1, key.encode()) + _field(2, _tensor_proto(request[key], types[key])) for key in request)
     predict_request = _field(1, model_spec) + b"".join(_field(2, entry) for entry in inputs)
     predict_log = _field(1, predict_request)
     return _field(6, predict_log)
 
 
-def _tensor_proto(tensor: Tensor) -> bytes:
+def _tensor_proto(tensor: Array, dtype: str) -> bytes:
     shape = b"".join(_field(2, _field(1, size)) for size in tensor.shape)
-    head, data = _field(1, _DATA_TYPES[tensor.dtype]) + _field(2, shape), tensor.data
-    if isinstance(data, list):
-        return head + b"".join(_field(8, text) for text in data)
-    return head + _field(4, memoryview(data).cast("H")[1::2].tobytes() if tensor.dtype == "bfloat16" else data)
+    head = _field(1, _DATA_TYPES[dtype]) + _field(2, shape)
+    if dtype == "string":
+        return head + b"".join(_field(8, text) for text in tensor.flat)
+    if dtype == "bfloat16":  # the upper half of a float32
+        tensor = (tensor.view("uint32") >> 16).astype("uint16")
+    return head + _field(4, little_endian(tensor))
 
 
 def _field(number: int, value: int | bytes) -> bytes:

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 
 from coldchain_registry.bundle import Contract, TensorSpec, Variant
-from coldchain_registry.deploy.warmup import Request, Tensor
+from coldchain_registry.deploy.warmup import Array, Request, little_endian
 
 CONFIG_FILE = "config.pbtxt"
 HEADER = "# Written by Coldchain from the model's contract. The next deployment replaces it."
@@ -40,7 +40,7 @@ def shared_files(name: str, contract: Contract, variant: Variant, requests: Sequ
             content = _raw(tensor)
             file = hashlib.sha256(content).hexdigest()[:16]  # so that no file of another version is overwritten
             files[f"warmup/{file}"] = content
-            value = f'{_described(tensor.dtype, tensor.shape)} input_data_file: "{file}"'
+            value = f'{_described(contract.inputs[key].dtype, tensor.shape)} input_data_file: "{file}"'
             lines.append(f"  inputs {{ key: {_quoted(key)} value {{ {value} }} }}")
         lines.append("}")
     return files | {CONFIG_FILE: "\n".join([*lines, ""]).encode()}
@@ -54,7 +54,7 @@ def _tensors(contract: Contract, variant: Variant) -> Iterator[tuple[str, str, T
     for name, spec in contract.inputs.items():
         yield "input", name, spec.model_copy(update={"shape": variant.input_shapes.get(name, spec.shape)})
     for name, spec in contract.outputs.items():
-        yield "output", name, spec
+        yield "output", name, spec.model_copy(update={"shape": variant.output_shapes.get(name, spec.shape)})
     if variant.domain and (added := variant.domain.output):
         yield "output", added, TensorSpec(tensor=added, dtype="int32", shape=(1,))
 
@@ -64,10 +64,10 @@ def _described(dtype: str, shape: Iterable[int | None]) -> str:
     return f"data_type: TYPE_{_DATA_TYPES[dtype]} dims: {[-1 if size is None else size for size in shape] or [1]}"
 
 
-def _raw(tensor: Tensor) -> bytes:
-    if isinstance(tensor.data, list):
-        return b"".join(struct.pack("<I", len(text)) + text for text in tensor.data)
-    return tensor.data
+def _raw(tensor: Array) -> bytes:
+    if tensor.dtype == object:
+        return b"".join(struct.pack("<I", len(text)) + text for text in tensor.flat)
+    return little_endian(tensor)
 
 
 def _quoted(text: str) -> str:

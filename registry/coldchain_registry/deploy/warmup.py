@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +14,9 @@ MAX_REQUESTS = 3
 MAX_BYTES = 8 << 20
 
 
-@dataclass(frozen=True)
-class Tensor:
-    dtype: str
-    shape: tuple[int, ...]
-    data: bytes | list[bytes]
-    """Little-endian numbers in row-major order, or the strings. bfloat16 is held as float32."""
-
-
-Request = dict[str, Tensor]
+Array = npt.NDArray[Any]
+Request = dict[str, Array]
+"""Strings are held as objects of bytes, and bfloat16 as float32."""
 
 
 def warmup_requests(probes: Path, contract: Contract, variant: Variant) -> list[Request]:
@@ -37,14 +30,14 @@ def warmup_requests(probes: Path, contract: Contract, variant: Variant) -> list[
             for name, value in feed.items()
         ) and (variant.target != "onnx" or all(map(_is_utf8, feed.values())))
         if usable and shapes not in chosen and size <= room:
-            chosen[shapes] = {name: _tensor(value, contract.inputs[name].dtype) for name, value in feed.items()}
+            chosen[shapes] = {name: _restored(value) for name, value in feed.items()}
             room -= size
         if len(chosen) == MAX_REQUESTS:
             break
     return list(chosen.values())
 
 
-def _feeds(probes: Path, contract: Contract) -> Iterator[dict[str, npt.NDArray[Any]]]:
+def _feeds(probes: Path, contract: Contract) -> Iterator[Request]:
     """The inputs of each probe. docs/bundle-format.md describes the file."""
     with np.load(probes) as archive:
         keys: defaultdict[str, dict[str, str]] = defaultdict(dict)
@@ -56,7 +49,7 @@ def _feeds(probes: Path, contract: Contract) -> Iterator[dict[str, npt.NDArray[A
             yield {name: archive[names[name]] for name in contract.inputs}
 
 
-def _is_ordinary(value: npt.NDArray[Any], limits: InputLimits | None) -> bool:
+def _is_ordinary(value: Array, limits: InputLimits | None) -> bool:
     if not value.size:
         return False
     if value.dtype.kind == "S":
@@ -69,12 +62,18 @@ def _is_ordinary(value: npt.NDArray[Any], limits: InputLimits | None) -> bool:
     )
 
 
-def _is_utf8(value: npt.NDArray[Any]) -> bool:
+def _is_utf8(value: Array) -> bool:
     texts = value.ravel().tolist() if value.dtype.kind == "S" else []
     return all(text == text.decode(errors="ignore").encode() for text in texts)
 
 
-def _tensor(value: npt.NDArray[Any], dtype: str) -> Tensor:
-    if dtype == "string":  # each is stored with a closing dot
-        return Tensor(dtype, value.shape, [item[:-1] for item in value.ravel().tolist()])
-    return Tensor(dtype, value.shape, value.astype(value.dtype.newbyteorder("<")).tobytes())
+def _restored(value: Array) -> Array:
+    """Each string is stored with a closing dot."""
+    if value.dtype.kind == "S":
+        return np.array([item[:-1] for item in value.ravel().tolist()], dtype=object).reshape(value.shape)
+    return value
+
+
+def little_endian(value: Array) -> bytes:
+    """The numbers in row-major order, as both servers take them."""
+    return value.astype(value.dtype.newbyteorder("<")).tobytes()

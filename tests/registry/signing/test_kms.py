@@ -2,6 +2,7 @@ import subprocess
 import sys
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import boto3
 import pytest
@@ -17,6 +18,8 @@ from coldchain_registry.signing.signatures import sign_bundle
 from tests.models import refusing_port
 from tests.registry.aws import in_front, kms_error, kms_operation
 from tests.registry.bundles import write_bundle
+from tests.registry.revocation_scene import PRODUCTION, Scene
+from tests.registry.serving import SERVABLE, Served
 from tests.registry.shop import configure, findings, moves
 
 
@@ -134,3 +137,20 @@ def test_a_dead_kms_is_an_outage(kms, monkeypatch):
     with refusing_port() as port, pytest.raises(coldchain.Unavailable, match="KMS is unreachable"):
         monkeypatch.setenv("AWS_ENDPOINT_URL_KMS", f"http://127.0.0.1:{port}")
         KmsKey("awskms:///alias/coldchain")
+
+
+def test_a_key_in_kms_revokes_a_leaked_one_and_takes_the_thiefs_model_off_the_server(shop, kms, cli, monkeypatch):
+    served = Served(shop, str(Path("serving").absolute())).manage()
+    scene = Scene(SimpleNamespace(**vars(shop), promoted=lambda: shop.promoted(**SERVABLE)), monkeypatch)
+    head = coldchain.history("m-frozen").head
+    with scene.thief():
+        assert served.serves(shop.promoted(**SERVABLE))
+    scene.keys["kms"] = KmsKey(uri := f"awskms:///{new_key(kms)}")
+    scene.become("old", "kms")
+    monkeypatch.setenv("COLDCHAIN_SIGNING_KEY", uri)
+    status, output, _ = cli("keys", "revoke", "old.pem", "--reason", "leaked", "--head", f"m-frozen={head}")
+    assert status == 0 and "Deployed version 2" in output and served.numbers() == [1, 2, 4]
+    monkeypatch.delenv("COLDCHAIN_SIGNING_KEY")
+    scene.become("kms")
+    assert served.serves(coldchain.pull(PRODUCTION, "bundle")) and findings() == []
+    assert scene.states()["old"] == "revoked" and coldchain.verify("bundle").manifest.source.version == 2

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import tensorflow as tf
@@ -24,6 +25,7 @@ from coldchain.compiler.sources.base import Request
 from coldchain.compiler.sources.guess_inputs_outputs import likely_outputs
 from coldchain.compiler.sources.safety import scan_call
 from coldchain.compiler.stages.unoptimized import unoptimized_graphs
+from coldchain.compiler.targets.savedmodel import unwrapped
 from coldchain.compiler.targets.worker import in_worker, shared_worker
 from coldchain.config.job import Machine, Work
 from coldchain.config.recipe import Recipe
@@ -93,14 +95,19 @@ def _in_bundle(bundle: Path, name: str, variant: Variant, contract: Contract, wo
     for verb, ours, found in (("takes", contract.inputs, theirs.inputs), ("gives", contract.outputs, theirs.outputs)):
         if {key: spec.dtype for key, spec in ours.items()} != {key: spec.dtype for key, spec in found.items()}:
             return failed(contract, f"the bundle {verb} {listed(found)}, and the source {listed(ours)}"), None
-    if variant.target != "graphdef":
+    if variant.target not in ("graphdef", "savedmodel"):
         return judge_in_bundle(bundle, name, work.reference, recipe.accuracy_budget, machine), None
     try:
-        graph = from_graph_def(tf.compat.v1.GraphDef.FromString((bundle / variant.file).read_bytes()), theirs)
+        parse = (
+            tf.compat.v1.GraphDef.FromString if variant.target == "graphdef" else partial(unwrapped, contract=theirs)
+        )
+        graph = from_graph_def(parse((bundle / variant.file).read_bytes()), theirs)
         inline_calls(graph)
     except (OSError, DecodeError, KeyError, ValueError) as error:
         return crashed(contract, DOES_NOT_LOAD, error), None
     scan_call(graph, bundle, recipe.trust_source)
+    if variant.target == "savedmodel":
+        return judge_in_bundle(bundle, name, work.reference, recipe.accuracy_budget, machine), None
     return check_graphdef(bundle, variant, work.reference, machine), graph
 
 

@@ -85,8 +85,11 @@ def write_variant(graph: Graph, name: str, bundle: Path, recipe: Recipe, machine
     target = TARGETS[name]
     file = f"{name}/{target.file}"
     (bundle / name).mkdir(exist_ok=True)
-    notes, domain = target.find_writer().write(graph, bundle / file, recipe, machine)
-    return Variant(target=name, file=file, size_bytes=_size(bundle / name), notes=notes, domain=domain)
+    writer = target.find_writer()
+    notes, domain = writer.write(graph, bundle / file, recipe, machine)
+    shapes = writer.output_shapes(graph.contract, bundle / file, machine) if hasattr(writer, "output_shapes") else {}
+    size = _size(bundle / name)
+    return Variant(target=name, file=file, size_bytes=size, notes=notes, output_shapes=shapes, domain=domain)
 
 
 def _as_much_as_it_takes(whole: _Part, name: str, scratch: Path, work: Work, machine: Machine) -> tuple[_Part, Variant]:

@@ -2,6 +2,7 @@
 
 A writer's `write(graph, file, recipe, machine)` returns `Written` and leaves the graph unchanged, or raises `Refused`.
 Its `quantize(graph, full, file, precision, calibration, machine)` writes at a lower precision what is in `full`.
+It may have `output_shapes(contract, file, machine)`, for the variant's field of that name.
 """
 
 from collections.abc import Iterable

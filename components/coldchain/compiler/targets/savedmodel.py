@@ -1,6 +1,7 @@
 """The frozen GraphDef as a SavedModel: one file, with no variables, and one signature under the contract's names."""
 
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
 
@@ -15,11 +16,25 @@ from coldchain_registry.bundle import Contract
 
 def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written:
     """It wraps the bundle's model.pb, which has whatever fences TensorFlow's runtime was found to need."""
-    file.write_bytes(wrapped((file.parents[1] / MODEL_FILE).read_bytes(), graph.contract))
+    graph_def, saved_model = (file.parents[1] / MODEL_FILE).read_bytes(), _wrapper(graph.contract)
+    require_within_limit(len(graph_def) + saved_model.ByteSize() + 16)
+    saved_model.meta_graphs[0].graph_def.ParseFromString(graph_def)
+    file.write_bytes(saved_model.SerializeToString(deterministic=True))
     return Written([], None)
 
 
-def wrapped(graph_def: bytes, contract: Contract) -> bytes:
+def unwrapped(content: bytes, contract: Contract) -> Any:
+    """The GraphDef in a file that `write` wrote. Raises `ValueError` if it has more, which loading it might run."""
+    saved_model, graph_def = SavedModel.FromString(content), tf.compat.v1.GraphDef()
+    for meta_graph in saved_model.meta_graphs:
+        graph_def.CopyFrom(meta_graph.graph_def)
+        meta_graph.ClearField("graph_def")
+    if saved_model != _wrapper(contract):
+        raise ValueError("it is not one graph with the contract as its only signature")
+    return graph_def
+
+
+def _wrapper(contract: Contract) -> Any:
     saved_model = SavedModel(saved_model_schema_version=1)
     meta_graph = saved_model.meta_graphs.add()
     meta_graph.meta_info_def.tags.append(tf.saved_model.SERVING)
@@ -29,7 +44,4 @@ def wrapped(graph_def: bytes, contract: Contract) -> bytes:
         for name, spec in specs.items():
             infos[name].name, infos[name].dtype = spec.tensor, tf.as_dtype(spec.dtype).as_datatype_enum
             infos[name].tensor_shape.CopyFrom(tf.TensorShape(spec.shape).as_proto())
-    require_within_limit(len(graph_def) + saved_model.ByteSize() + 16)
-    meta_graph.graph_def.ParseFromString(graph_def)
-    content: bytes = saved_model.SerializeToString(deterministic=True)
-    return content
+    return saved_model

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import resources
@@ -33,6 +34,7 @@ def open_tfjs(file: Path, contract: Json, options: Json) -> Iterator[Runner]:
     quick = (
         options.get("checking") and sum(path.stat().st_size for path in file.parent.glob("*.bin")) >= WASM_FROM_BYTES
     )
+    lock = threading.Lock()
     environment = child_environment() | {"NODE_PATH": str(tfjs_packages(options["machine"]))}
     with (
         resources.as_file(resources.files(__package__) / "runner.cjs") as script,
@@ -48,9 +50,10 @@ def open_tfjs(file: Path, contract: Json, options: Json) -> Iterator[Runner]:
 
         def run(feed: Arrays) -> Arrays:
             assert node.stdin
-            with suppress(BrokenPipeError):  # reading the answer says why
-                _send(node.stdin, feed, bool(quick) and all(map(_is_ordinary, feed.values())))
-            results = _receive(node, noise)
+            with lock:
+                with suppress(BrokenPipeError):  # reading the answer says why
+                    _send(node.stdin, feed, bool(quick) and all(map(_is_ordinary, feed.values())))
+                results = _receive(node, noise)
             return {name: _as_declared(results[name], spec["dtype"]) for name, spec in contract["outputs"].items()}
 
         try:

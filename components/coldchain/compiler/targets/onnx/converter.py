@@ -41,6 +41,12 @@ def convert_graph(graph_file: Path, contract: Contract, file: Path) -> Failure |
     return None
 
 
+def reported_shapes(file: Path) -> dict[str, tuple[int | None, ...]]:
+    """Each output's shape as ONNX Runtime infers it. One of unknown rank looks like a scalar."""
+    session = import_onnxruntime().InferenceSession(str(file), providers=["CPUExecutionProvider"])
+    return {item.name: tuple(n if isinstance(n, int) else None for n in item.shape) for item in session.get_outputs()}
+
+
 def all_graphs(graph: Any) -> Iterator[Any]:
     yield graph
     for node in graph.node:

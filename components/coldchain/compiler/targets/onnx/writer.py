@@ -30,7 +30,7 @@ from coldchain.compiler.passes.lowering.tails import exact_tails
 from coldchain.compiler.targets import Written
 from coldchain.compiler.targets.converting import run_converter
 from coldchain.compiler.targets.domain import Quirks, restrict
-from coldchain.compiler.targets.onnx.converter import convert_graph
+from coldchain.compiler.targets.onnx.converter import convert_graph, reported_shapes
 from coldchain.compiler.targets.onnx.fusions.pooling import fuse_pooling
 from coldchain.compiler.targets.onnx.fusions.recurrent import fuse_recurrent
 from coldchain.compiler.targets.onnx.handlers import MARKER_OP
@@ -40,6 +40,7 @@ from coldchain.compiler.targets.refusals import LacksOps, require_distinct_names
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
+from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import Refused
 
 _DECOMPOSITIONS = decompositions_for(
@@ -68,6 +69,15 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written
         if isinstance(error, LacksOps) or all(node.attr("T") != tf.float64 for node in graph.nodes()):
             raise
     return _write(graph, file, machine, [tf.float16, tf.bfloat16, tf.float64])
+
+
+def output_shapes(contract: Contract, file: Path, machine: Machine) -> dict[str, tuple[int | None, ...]]:
+    """Triton loads a model only if its configuration has exactly the shapes that ONNX Runtime infers."""
+    free = int(any(spec.shape is None or None in spec.shape for spec in contract.inputs.values()))
+    if all(spec.shape is not None and None not in spec.shape[free:] for spec in contract.outputs.values()):
+        return {}
+    found = in_worker(reported_shapes, file, what="ONNX Runtime", machine=machine)
+    return {name: found[name] for name, spec in contract.outputs.items() if found[name] not in ((), spec.shape)}
 
 
 def quantize(graph: Graph, full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
