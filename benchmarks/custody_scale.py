@@ -2,9 +2,12 @@
 
 Every version has a source, an export and a promotion. Run it as `python -m benchmarks.custody_scale [FOLDER]`. Filling
 the two registries takes most of the time, so a FOLDER keeps them for the next run.
+
+A second table has the cost of resolving an alias, at 500 entries and at 5,000. `--resolve` prints that one alone.
 """
 
 import os
+import shutil
 import statistics
 import sys
 import tempfile
@@ -19,7 +22,8 @@ from benchmarks.processes import print_table
 from coldchain.workflows import pipeline
 from coldchain.workflows.services import Services
 from coldchain_registry.mlflow.model_uri import ModelUri
-from coldchain_registry.promotion.aliases import sync_aliases
+from coldchain_registry.promotion import checkpoints
+from coldchain_registry.promotion.aliases import find_record, sync_aliases
 from coldchain_registry.promotion.log import read_log
 from coldchain_registry.promotion.log_entry import Entry, Holder
 from coldchain_registry.publish.publishing import commit, version_tags
@@ -29,6 +33,7 @@ from tests.registry.bundles import write_bundle
 
 RECIPE = '[models.m.policy]\nwatch = true\nbackfill = 10000\naliases.production.follow = "champion"'
 SIZES = (200, 2000)
+LOG_LENGTHS = (500, 5000)
 ROUNDS = 5
 
 
@@ -83,9 +88,42 @@ def milliseconds_each(command: str, folder: Path, total: int) -> float:
         return (time.perf_counter() - started) * 1000 / total
 
 
-def main(folder: Path) -> None:
-    for name in [name for name in os.environ if name.startswith(("COLDCHAIN_", "MLFLOW_TRACKING"))]:
-        del os.environ[name]
+def resolving_times(folder: Path, length: int) -> list[float]:
+    """Milliseconds for a reader that is new, and for one that finds a checkpoint on its disk."""
+    (folder / f"log-{length}").mkdir(parents=True, exist_ok=True)
+    with chdir(folder / f"log-{length}"):
+        os.environ["XDG_CACHE_HOME"] = str(cache := Path("cache").resolve())
+        services = Services()
+        signer = services.signing_key
+        grow(services, 1)
+        log = read_log(services.store, services.trust(), "m-frozen")
+        while log.length < length:
+            again = {"sequence": log.next_slot, "previous": log.digests[log.length]}
+            log.append(log.entries[-1].model_copy(update=again), signer)
+        sync_aliases(services.registry, log, [])
+
+        def once(*, new: bool) -> float:
+            checkpoints._in_memory.clear()
+            if new:
+                shutil.rmtree(cache, ignore_errors=True)
+            started = time.perf_counter()
+            record = find_record(services.registry, ModelUri("m-frozen", alias="production"))
+            assert record.key == log.entries[-1].holder.key
+            return (time.perf_counter() - started) * 1000
+
+        return [statistics.median(once(new=new) for _ in range(ROUNDS)) for new in (True, False)]
+
+
+def resolving(folder: Path) -> None:
+    columns = [resolving_times(folder, length) for length in LOG_LENGTHS]
+    rows = [
+        [reader, f"{small:.1f}", f"{large:.1f}", f"{large / small:.2f}"]
+        for reader, small, large in zip(("the first time", "with a checkpoint"), *columns, strict=True)
+    ]
+    print_table(["ms to resolve an alias", *(f"at {length:,} entries" for length in LOG_LENGTHS), "ratio"], rows)
+
+
+def commands(folder: Path) -> None:
     for total in SIZES:
         (folder / str(total)).mkdir(parents=True, exist_ok=True)
         with chdir(folder / str(total)):
@@ -101,6 +139,15 @@ def main(folder: Path) -> None:
     print_table(["ms for each version", *(f"at {total:,}" for total in SIZES), "ratio"], rows)
 
 
-if __name__ == "__main__":
+def main(arguments: list[str]) -> None:
+    for name in [name for name in os.environ if name.startswith(("COLDCHAIN_", "MLFLOW_TRACKING"))]:
+        del os.environ[name]
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1] if sys.argv[1:] else scratch).resolve())
+        folder = Path(next((item for item in arguments if item != "--resolve"), scratch)).resolve()
+        if "--resolve" not in arguments:
+            commands(folder)
+        resolving(folder)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from coldchain.api.demo import demo
     from coldchain.api.deploy import deploy
     from coldchain.api.doctor import doctor
+    from coldchain.api.evaluate import evaluate
     from coldchain.api.export import export
     from coldchain.api.freeze import freeze
     from coldchain.api.gc import gc
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from coldchain.api.promote import promote
     from coldchain.api.pull import pull
     from coldchain.api.reconcile import reconcile
+    from coldchain.api.report import report
     from coldchain.api.rollback import rollback
     from coldchain.api.verify import verify
     from coldchain.config.recipe import Recipe
@@ -53,6 +55,7 @@ __all__ = [
     "demo",
     "deploy",
     "doctor",
+    "evaluate",
     "export",
     "freeze",
     "gc",
@@ -66,6 +69,7 @@ __all__ = [
     "promote",
     "pull",
     "reconcile",
+    "report",
     "rollback",
     "verify",
 ]

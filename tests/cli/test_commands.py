@@ -63,7 +63,7 @@ def test_an_output_folder_is_never_harmed(cli):
 @pytest.mark.slow
 def test_demo_can_run_twice(cli, services):
     results = [json.loads(cli("demo", "--json")[1]) for _ in range(2)]
-    assert [result["export"]["uri"] for result in results] == ["models:/digits-frozen/1", "models:/digits-frozen/2"]
+    assert [result["export"]["uri"] for result in results] == ["models:/digits-frozen/1", "models:/digits-frozen/3"]
     assert results[0]["accuracy"] >= 0.95
     assert [(result["promotion"]["previous_version"], result["audit"]["ok"]) for result in results] == [
         (None, True),

@@ -30,7 +30,11 @@ def shape_of(text):
 
 @pytest.mark.usefixtures("in_process", "services")
 def test_the_excerpt_is_what_the_commands_print_after_the_demo(cli):
-    assert cli("demo")[0] == 0
+    status, output, _ = cli("demo")
+    assert status == 0 and re.search(
+        r"frozen/2 is kept out.*\n.*accuracy 9.*\n +evaluation +accuracy is 0.[78]", output
+    )
+    assert "ink=faint" in Path(".coldchain/digits-record.html").read_text(encoding="utf-8")
     commands = re.findall(r"^\$ coldchain (.*)\n([^$]*)", blocks("console")[1], re.MULTILINE)
     assert len(commands) == 2
     for command, shown in commands:

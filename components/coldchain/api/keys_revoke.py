@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 
-from coldchain.api.history import parse_time
 from coldchain.config.settings import Config
 from coldchain.workflows.deploy import catch_up
 from coldchain.workflows.services import Services, current_user
 from coldchain_registry.mlflow.embedded import create_file
+from coldchain_registry.promotion.moments import Moment
 from coldchain_registry.revocation.reading import PINNED_SUFFIX
 from coldchain_registry.revocation.revoking import KEY_ID_FORM, Request, Revocation, full_key_id, revoke
 from coldchain_registry.signing.keys import read_public_keys
@@ -40,7 +40,7 @@ def keys_revoke(
         key_id = full_key_id(services.store, str(key))
     else:
         ((key_id, pem),) = read_public_keys([Path(key)]).items()
-    moment = None if since is None else parse_time(since)
+    moment = None if since is None else Moment.parse(since).time
     request = Request(key_id, pem, current_user() if by is None else by, reason, moment, heads or {})
     signer = services.signer
     log.info("Auditing what key %s signed", key_id[:16])

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 
 from coldchain.config.settings import Config, Settings
 from coldchain.workflows.deploy import delivered
+from coldchain.workflows.evaluate import evaluator
 from coldchain.workflows.lineage_steps import announce_move, announcing_failure
 from coldchain.workflows.services import Services, current_user
 from coldchain_registry.errors import UsageError, suggestion
@@ -47,7 +48,7 @@ def promote(
         signer = None if dry_run else services.signer
         candidate = services.tracking.resolve(ModelUri(name, version))
         log.info("Verifying %s and running the gates", candidate.uri)
-        result = promoting.promote(services.registry, candidate, move, policy, signer)
+        result = promoting.promote(services.registry, candidate, move, policy, signer, evaluator(services))
         if result.outcome == "refused" and not dry_run:
             raise GatesFailed(result)
     announce_move(services, result)

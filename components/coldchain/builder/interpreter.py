@@ -12,7 +12,7 @@ import coldchain
 import coldchain_registry
 from coldchain.config.job import Machine
 from coldchain.isolation import ChildDidNotStart
-from coldchain.isolation.environments import cache_folder, cached_environment, uv
+from coldchain.isolation.environments import cached_environment, uv
 from coldchain.isolation.interpreters import (
     Versions,
     coldchain_version,
@@ -22,6 +22,7 @@ from coldchain.isolation.interpreters import (
     installed_in,
 )
 from coldchain_registry.bundle.digests import file_digest, json_digest
+from coldchain_registry.bundle.folders import cache_folder
 from coldchain_registry.errors import MissingExtra, UsageError
 
 AUTO = "auto"

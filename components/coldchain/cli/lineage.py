@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 import coldchain
 from coldchain.cli.app import Outcome, command
-from coldchain.cli.promoting import describe_entry, one_line
+from coldchain.cli.promoting import At, describe_entry, later_moves, one_line
 from coldchain.cli.summaries import wrapper_note
 
 if TYPE_CHECKING:
@@ -43,15 +43,20 @@ def lineage(
     ],
     config: Path | None,
     form: Annotated[Format, Option("--format", help="How to print it.")] = Format.TREE,
+    at: At = None,
 ) -> Outcome:
     """Show where a model came from, and what became of it."""
-    result = coldchain.lineage(subject, config=config)
+    result = coldchain.lineage(subject, at=at, config=config)
     if form is Format.JSON:
         return Outcome(result, result.model_dump_json(indent=2))
     if form is Format.MERMAID:
         return Outcome(result, _mermaid(result))
     trees = ["\n".join(_drawn(_tree(trace))) for trace in result.exports]
-    return Outcome(result, "\n\n".join(trees) or f"No export came from {subject}")
+    if result.at is None:
+        return Outcome(result, "\n\n".join(trees) or f"No export came from {subject}")
+    title = f"{subject} at {result.at:%Y-%m-%d %H:%M:%S} UTC"
+    shown = "\n\n".join([title, *trees]) if trees else f"{title}: no export yet"
+    return Outcome(result, shown + later_moves(result.later_that_day))
 
 
 def _title(trace: "Trace") -> str:
@@ -118,8 +123,9 @@ def _mermaid(result: "Lineage") -> str:
     labels = dict.fromkeys(label for edge in edges for label in edge) or [result.subject]
     ids = {label: f"n{number}" for number, label in enumerate(labels)}
     nodes = [f'{node}["{_escaped(label)}"]' for label, node in ids.items()]
+    moment = [f"%% at {result.at:%Y-%m-%d %H:%M:%S} UTC"] if result.at else []
     arrows = [f"{ids[start]} --> {ids[end]}" for start, end in dict.fromkeys(edges)]
-    return "\n  ".join(["flowchart LR", *nodes, *arrows])
+    return "\n  ".join(["flowchart LR", *moment, *nodes, *arrows])
 
 
 def _escaped(label: str) -> str:

@@ -19,6 +19,9 @@ Alias = Annotated[str, Option("--alias", metavar="ALIAS", help="Such as producti
 Reason = Annotated[str, Option(help="Why, for the log.")]
 By = Annotated[str | None, Option(metavar="NAME", help="Who, for the log.", show_default="the user")]
 Operation = Annotated[str | None, Option(metavar="ID", help="The same on every try, so that a retry acts only once.")]
+At = Annotated[
+    str | None, Option(metavar="TIME", help="ISO 8601; UTC unless it has an offset. A date alone is its 00:00.")
+]
 
 
 @command('coldchain promote digits-frozen 2 --alias production --reason "Fewer misread sevens"')
@@ -71,22 +74,25 @@ def rollback(
 
 
 @command("coldchain history digits-frozen --at 2026-03-01T14:30")
-def history(
-    name: Name,
-    config: Path | None,
-    at: Annotated[str | None, Option(metavar="TIME", help="ISO 8601; UTC unless it has an offset.")] = None,
-) -> Outcome:
+def history(name: Name, config: Path | None, at: At = None) -> Outcome:
     """Show what held each alias, who put it there, and why."""
     result = coldchain.history(name, at=at, config=config)
     title = f"{name} at {result.at:%Y-%m-%d %H:%M:%S} UTC" if result.at else name
+    later = later_moves(result.later_that_day)
     if not result.entries:
-        return Outcome(result, f"{title}: nothing {'had' if result.at else 'has'} been promoted")
+        return Outcome(result, f"{title}: nothing {'had' if result.at else 'has'} been promoted{later}")
     holders: list[tuple[str, object]] = [
         (alias, f"version {entry.holder.version}, from {entry.holder.source} (entry {entry.sequence})")
         for alias, entry in result.aliases.items()
     ]
     entries: list[tuple[str, object]] = [(str(entry.sequence), describe_entry(entry)) for entry in result.entries]
-    return Outcome(result, f"{rows(title, holders)}\n\n{rows('Log', entries)}\n\nHead: {result.head}")
+    return Outcome(result, f"{rows(title, holders)}\n\n{rows('Log', entries)}{later}\n\nHead: {result.head}")
+
+
+def later_moves(entries: "list[Entry]") -> str:
+    """A paragraph to add, if a date alone has left out the moves of its own day."""
+    title = "A date alone means the start of that day. Later that day:"
+    return f"\n\n{rows(title, [(str(entry.sequence), describe_entry(entry)) for entry in entries])}" if entries else ""
 
 
 def describe_entry(entry: "Entry") -> str:

@@ -12,7 +12,7 @@ from coldchain_registry.errors import VerificationFailed
 
 @command("coldchain demo")
 def demo(config: Path | None) -> Outcome:
-    """Train a digit classifier and export, promote and audit it."""
+    """Train, export and promote a digit classifier, keep a worse one out, and write the record."""
     result = coldchain.demo(config=config)
     export, promotion = result.export, result.promotion
     production = f"models:/{export.name}@{promotion.alias}"
@@ -20,15 +20,24 @@ def demo(config: Path | None) -> Outcome:
         ("accuracy", f"{result.accuracy:.1%} held out"),
         *export_rows(export),
         ("promoted", f"to {promotion.alias}, past the gates {', '.join(gate.gate for gate in promotion.gates)}"),
-        ("audit", audit_verdict(result.audit)),
     ]
+    refusal = result.refusal
+    second: list[tuple[str, object]] = [("logged", f"accuracy {result.worse_accuracy:.1%}, on its own wrong labels")]
+    second += [(gate.gate, gate.detail.partition("; ")[0]) for gate in refusal.failed]
+    verdict = "is kept out of" if refusal.failed else "would be let into"
     commands = [
         f"coldchain pull {production} -o digits-bundle",
         f"coldchain lineage {production}",
         f"coldchain history {export.name}",
         f"mlflow ui --backend-store-uri {shlex.quote(result.tracking_uri)}",
     ]
-    shown = "\n  ".join([f"{rows(f'Published {export.uri}', pairs)}\n\nTry next:", *commands])
+    parts = [
+        rows(f"Published {export.uri}", pairs),
+        rows(f"{refusal.uri} {verdict} {refusal.alias}", second),
+        rows(f"Wrote the release record {result.record}", [("audit", audit_verdict(result.audit))]),
+        "\n  ".join(["Try next:", *commands]),
+    ]
+    shown = "\n\n".join(parts)
     return Outcome(result, shown, 0 if result.audit.ok else VerificationFailed.exit_status)
 
 

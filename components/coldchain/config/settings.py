@@ -92,6 +92,11 @@ class Settings(BaseSettings):
     def connections(self) -> Connections:
         return self._connections
 
+    @property
+    def folder(self) -> Path:
+        """Where the relative paths in a policy start: at the settings file."""
+        return self._folder.absolute()
+
     def with_connections(self, connections: Connections) -> Self:
         values = {key: SecretStr(text) if key.endswith("_pem") else text for key, text in connections.settings.items()}
         settings = self.model_copy(update=values)

@@ -3,6 +3,9 @@
 The data is scikit-learn's copy of "Optical Recognition of Handwritten Digits" (E. Alpaydin and C. Kaynak, UCI).
 """
 
+from pathlib import Path
+from typing import Any
+
 import keras
 import mlflow
 import mlflow.data.numpy_dataset
@@ -24,13 +27,28 @@ def build_model() -> keras.Model:
     return keras.Model(image, keras.layers.Dense(10, activation="softmax", name="probabilities")(features))
 
 
-def train(name: str = "digits", epochs: int = 10, seed: int = 0) -> tuple[str, float]:
-    """Register a new version of `name`. Returns its `models:/` URI and its held-out accuracy."""
+def split(seed: int = 0) -> list[Any]:
+    """Training images, held-out images, and the labels of each."""
     digits = load_digits()
     images = digits.images[..., np.newaxis].astype("float32")
-    x_train, x_test, y_train, y_test = train_test_split(
-        images, digits.target, stratify=digits.target, random_state=seed
-    )
+    return list(train_test_split(images, digits.target, stratify=digits.target, random_state=seed))
+
+
+def save_holdout(file: Path, seed: int = 0) -> None:
+    """The held-out images with their true labels, and whether each is drawn with much ink or little."""
+    _, images, _, labels = split(seed)
+    ink = images.sum(axis=(1, 2, 3))
+    np.savez(file, image=images, digit=labels, ink=np.where(ink > np.median(ink), "bold", "faint"))
+
+
+def train(name: str = "digits", epochs: int = 10, seed: int = 0, mislabelled: bool = False) -> tuple[str, float]:
+    """Register a new version of `name`. Returns its `models:/` URI and the held-out accuracy that it logged.
+
+    `mislabelled` swaps ones and sevens in all its data, as a faulty pipeline might, so its own figures look fine.
+    """
+    x_train, x_test, y_train, y_test = split(seed)
+    if mislabelled:
+        y_train, y_test = (np.array([0, 7, 2, 3, 4, 5, 6, 1, 8, 9])[labels] for labels in (y_train, y_test))
 
     keras.utils.set_random_seed(seed)
     model = build_model()

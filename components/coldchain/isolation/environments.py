@@ -2,7 +2,6 @@
 
 import fcntl
 import logging
-import os
 import shutil
 import subprocess
 from collections.abc import Callable, Mapping
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
+from coldchain_registry.bundle.folders import cache_folder
 from coldchain_registry.errors import ColdchainError, Unavailable, UsageError
 from coldchain_registry.shortages import raise_if_shortage
 
@@ -22,10 +22,6 @@ class UvFailed(Unavailable):
     def __init__(self, status: int, output: str) -> None:
         super().__init__(output)
         self.status = status
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "coldchain").absolute()
 
 
 def cached_environment(name: str, what: str, make: Callable[[Path], None]) -> Path:

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import chain, zip_longest
 
 from coldchain.workflows.deploy import behind, catch_up
+from coldchain.workflows.evaluate import evaluator
 from coldchain.workflows.lineage_steps import announce_move
 from coldchain.workflows.services import Services
 from coldchain_registry.bundle import Record
@@ -97,7 +98,14 @@ class Reconciler:
         services = self.services
         policy = services.settings.watch(step.model).policy.gates(step.alias)
         result = take_step(
-            services.registry, step, policy, lambda: services.signer, by, approved_by, partial(announce_move, services)
+            services.registry,
+            step,
+            policy,
+            lambda: services.signer,
+            by,
+            approved_by,
+            partial(announce_move, services),
+            evaluator(services),
         )
         log.info("%s", result.detail)
         return result

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,9 @@ class Trace(Record):
 class Lineage(Record):
     subject: str
     exports: list[Trace]
+    at: datetime | None = None
+    later_that_day: list[Entry] = []
+    """If `at` was a date alone, the moves of that day, which all came after it."""
 
 
 def trace(registry: Registry, subject: str) -> Lineage:
@@ -61,6 +65,10 @@ def trace(registry: Registry, subject: str) -> Lineage:
     else:
         traces = tracer.of_file(path)
     return Lineage(subject=subject, exports=sorted(traces, key=lambda item: (item.name or "", item.version or 0)))
+
+
+def trace_record(registry: Registry, record: ExportRecord) -> Trace:
+    return _Tracer(registry).of_record(record)
 
 
 class _Tracer:

@@ -1,5 +1,6 @@
 """Writing an output folder so that a failure leaves nothing behind and harms nothing that was there."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,11 @@ _BUNDLE_FILES = {
     "provenance.json", "model.sig", "MLmodel", "requirements.txt", "python_env.yaml", "conda.yaml", "code",
     "revocations.json",
 }  # fmt: skip
+
+
+def cache_folder() -> Path:
+    """Where this user keeps what can be made again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "coldchain").absolute()
 
 
 @contextmanager

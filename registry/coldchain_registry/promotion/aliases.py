@@ -5,6 +5,7 @@ from collections.abc import Collection
 from coldchain_registry.errors import UsageError, VerificationFailed, suggestion
 from coldchain_registry.mlflow.entities import Model
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
+from coldchain_registry.promotion.checkpoints import read_since_checkpoint, remember
 from coldchain_registry.promotion.log import HEAD_FORM, Log, read_log
 from coldchain_registry.promotion.log_entry import Holder
 from coldchain_registry.promotion.stages import mirrors, sync_stages
@@ -73,8 +74,8 @@ def find_record(registry: Registry, uri: ModelUri) -> ExportRecord:
         )
     if uri.alias is None:
         return exports.version_record(registry.store, registry.tracking.resolve(uri))
-    for _ in range(3):  # a promotion under way is between its two writes only for a moment
-        model, log = open_log(registry, uri.name)
+    for attempt in range(3):  # a promotion under way is between its two writes only for a moment
+        model, log = _log_for_alias(registry, uri.name, uri.alias, whole=attempt > 0)
         holder, number = log.holder(uri.alias), model.aliases.get(uri.alias)
         if holder is None:
             require_exported(registry, uri.name)
@@ -88,6 +89,16 @@ def find_record(registry: Registry, uri: ModelUri) -> ExportRecord:
         f"{f'version {number}' if number else 'no such alias'}.\n"
         "  It was moved by hand, or a promotion was cut short. `coldchain reconcile` sets it from the log."
     )
+
+
+def _log_for_alias(registry: Registry, name: str, alias: str, *, whole: bool) -> tuple[Model, Log]:
+    """As `open_log`, but a reader that has verified a head reads only the alias's entry, that head and what follows."""
+    model = registry.tracking.model(name)
+    log = None if whole else read_since_checkpoint(registry.store, registry.trusted, name, alias)
+    if log is None or truncation(model, log):
+        model, log = open_log(registry, name)
+        remember(log)
+    return model, log
 
 
 def canonical_version(registry: Registry, name: str, holder: Holder) -> int | None:

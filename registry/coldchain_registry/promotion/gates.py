@@ -1,21 +1,27 @@
 """The gates that an export must pass to hold an alias. Each gives its verdict with its figures."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from coldchain_registry.bundle import Contract, TensorSpec, TrainingRun, shape_fits
 from coldchain_registry.deploy.layouts import obstacle
-from coldchain_registry.errors import UsageError, VerificationFailed, suggestion
+from coldchain_registry.errors import CheckFailed, ColdchainError, UsageError, VerificationFailed, suggestion
 from coldchain_registry.promotion.aliases import holder_record
+from coldchain_registry.promotion.bounds import judge_metric
+from coldchain_registry.promotion.evaluation.figures import Evaluation
+from coldchain_registry.promotion.evaluation.gate import Evaluator, judge_evaluation
 from coldchain_registry.promotion.log import Log
 from coldchain_registry.promotion.log_entry import GateResult
-from coldchain_registry.promotion.policy import AliasPolicy, MetricBounds
+from coldchain_registry.promotion.moves import Move
+from coldchain_registry.promotion.policy import AliasPolicy
 from coldchain_registry.promotion.signed_metrics import gated_training
 from coldchain_registry.publish.registry import Registry
 from coldchain_registry.publish.stored_bundle import StoredBundle, read_signed
 
 APPROVAL = "approval"
-_WAIVABLE = ("equivalence", "contract", "metrics", "size", "requires_alias", "deploy")
+EVALUATION = "evaluation"
+_WAIVABLE = ("equivalence", "contract", "metrics", EVALUATION, "size", "requires_alias", "deploy")
 _UNWAIVABLE = ("signature", "digests", APPROVAL)
 
 
@@ -39,26 +45,25 @@ def require_waivable(waivers: Mapping[str, str], policy: AliasPolicy) -> None:
 
 
 def run_gates(
-    registry: Registry,
-    log: Log,
-    alias: str,
-    candidate: StoredBundle,
-    policy: AliasPolicy,
-    approved_by: str | None,
-    waivers: Mapping[str, str],
+    registry: Registry, log: Log, move: Move, candidate: StoredBundle, policy: AliasPolicy, evaluate: Evaluator | None
 ) -> list[GateResult]:
-    results = []
-    for gate, passed, detail in _verdicts(registry, log, alias, candidate, policy, approved_by):
-        waiver = None if passed else waivers.get(gate) or waivers.get(gate.partition(".")[0])
+    def result(gate: str, passed: bool, detail: str, evaluation: Evaluation | None = None) -> GateResult:
+        waiver = None if passed else move.waivers.get(gate) or move.waivers.get(gate.partition(".")[0])
         verdict = "pass" if passed else "waived" if waiver else "fail"
-        results.append(GateResult(gate=gate, verdict=verdict, detail=detail, waiver=waiver))
+        return GateResult(gate=gate, verdict=verdict, detail=detail, waiver=waiver, evaluation=evaluation)
+
+    current = _current(registry, log, move.alias)
+    results = [result(*verdict) for verdict in _verdicts(registry, log, candidate, current, policy)]
+    evaluations = _evaluations(candidate, current, policy, evaluate, waived=EVALUATION in move.waivers)
+    results += [result(EVALUATION, *verdict) for verdict in evaluations]
+    if policy.approval or policy.separate_approver:
+        results.append(result(APPROVAL, *_approval(move, policy)))
     return results
 
 
 def _verdicts(
-    registry: Registry, log: Log, alias: str, candidate: StoredBundle, policy: AliasPolicy, approved_by: str | None
+    registry: Registry, log: Log, candidate: StoredBundle, current: _Current | None, policy: AliasPolicy
 ) -> Iterator[tuple[str, bool, str]]:
-    current = _current(registry, log, alias)
     if policy.equivalence:
         yield "equivalence", *_equivalence(candidate)
     if policy.contract:
@@ -66,10 +71,11 @@ def _verdicts(
     if policy.metrics:
         ours = gated_training(registry, candidate.manifest.source)
         theirs = gated_training(registry, current.bundle.manifest.source) if current and current.bundle else None
+        label = current.label if current else None
         for name, bounds in policy.metrics.items():
             if ours and name in ours.metrics:
                 before = theirs.metrics.get(name) if theirs else None
-                yield f"metrics.{name}", *_metric(name, bounds, ours.metrics[name], current, before)
+                yield f"metrics.{name}", *judge_metric(name, bounds, ours.metrics[name], label, before)
             else:
                 yield f"metrics.{name}", False, _no_metric(name, ours)
     if policy.max_size_growth is not None:
@@ -81,9 +87,43 @@ def _verdicts(
         holder = log.holder(required)
         detail = f"{required} is held by {f'version {holder.version}' if holder else 'no version'}"
         yield "requires_alias", holder is not None and holder.bundle == candidate.record.digest, detail
-    if policy.approval:
-        missing = "a person must approve; name them with --approved-by"
-        yield APPROVAL, bool(approved_by), f"approved by {approved_by}" if approved_by else missing
+
+
+def _evaluations(
+    candidate: StoredBundle, current: _Current | None, policy: AliasPolicy, evaluate: Evaluator | None, *, waived: bool
+) -> Iterator[tuple[bool, str, Evaluation | None]]:
+    """One verdict for each variant that will be served. Data that cannot be read is no fault of the candidate's."""
+    if policy.evaluation is None:
+        return
+    if evaluate is None:
+        raise UsageError("The policy has an evaluation, and this caller passed nothing that can run a model.")
+    holder, label = (current.bundle, current.label) if current else (None, None)
+    for variant in policy.evaluated_variants(candidate.manifest):
+        if variant not in candidate.manifest.variants:
+            yield False, f"the {variant} variant is to be judged, and this export has none", None
+            continue
+        try:
+            found = evaluate(policy.evaluation, candidate, holder, variant)
+        except ColdchainError as error:
+            if not (waived or isinstance(error, CheckFailed)):
+                raise
+            yield False, str(error), None
+        else:
+            yield *judge_evaluation(policy.evaluation, found, label), found
+
+
+def _approval(move: Move, policy: AliasPolicy) -> tuple[bool, str]:
+    if not move.approved_by:
+        return False, "a person must approve; name them with --approved-by"
+    if policy.separate_approver and _person(move.approved_by) == _person(move.by):
+        return False, f"{move.by} is the promoter, so someone else must approve"
+    return True, f"approved by {move.approved_by}"
+
+
+def _person(name: str) -> str:
+    """A name, whatever its case, spacing and invisible characters."""
+    letters = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(letter for letter in letters if letter.isprintable() and not letter.isspace())
 
 
 def _current(registry: Registry, log: Log, alias: str) -> _Current | None:
@@ -142,28 +182,6 @@ def _no_metric(name: str, training: TrainingRun | None) -> str:
         else "Log each model in a run of its own"
     )
     return f"the training run has several models, and no finite value of {name} that is surely this one's. {advice}"
-
-
-def _metric(
-    name: str, bounds: MetricBounds, value: float, current: _Current | None, theirs: float | None
-) -> tuple[bool, str]:
-    limits = [(bounds.min, True, ""), (bounds.max, False, "")]
-    missing = []
-    if current and (bounds.max_drop, bounds.max_rise) != (None, None):
-        if theirs is None:
-            missing = [f"there is no {name} to compare with for {current.label}"]
-        else:
-            since = f" ({current.label} has {theirs:.10g})"
-            limits += [] if bounds.max_drop is None else [(theirs - bounds.max_drop, True, since)]
-            limits += [] if bounds.max_rise is None else [(theirs + bounds.max_rise, False, since)]
-    passed, parts = not missing, []
-    for limit, is_floor, why in limits:
-        if limit is not None:
-            slack = abs(limit) * 1e-12  # 0.95 - 0.01 is not exactly 0.94
-            met = value >= limit - slack if is_floor else value <= limit + slack
-            passed &= met
-            parts.append(f"{'' if met else 'must be '}{'at least' if is_floor else 'at most'} {limit:.10g}{why}")
-    return passed, ", ".join([f"{name} is {value:.10g}", *parts, *missing])
 
 
 def _size(candidate: StoredBundle, current: _Current | None, allowed: float) -> tuple[bool, str]:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -228,6 +228,18 @@ def examine_log(store: Store, trusted: Trust, name: str, suspect: str | None = N
 def read_log(store: Store, trusted: Trust, name: str) -> Log:
     log, _ = examine_log(store, trusted, name)
     log.require_valid()
+    return log
+
+
+def resume_log(store: Store, trusted: Trust, name: str, known: Mapping[int, str]) -> Log:
+    """Some entries that were verified before, given by number and digest, and all that follow the last of them."""
+    log = Log(store, trusted, name)
+    for sequence, digest in sorted(known.items()):
+        log._links = None
+        log._take(sequence, store.read(log.key(sequence)) or b"")
+        if log.digests.get(sequence) != digest:
+            raise VerificationFailed(f"The promotion log of {name} no longer has entry {sequence} as it was.")
+    log.refresh()
     return log
 
 

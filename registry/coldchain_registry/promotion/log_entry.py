@@ -10,6 +10,7 @@ from coldchain_registry.bundle import Record
 from coldchain_registry.bundle.digests import canonical_json, json_digest
 from coldchain_registry.errors import UsageError, VerificationFailed
 from coldchain_registry.mlflow.entities import Version
+from coldchain_registry.promotion.evaluation.figures import Evaluation
 from coldchain_registry.signing.keys import Signer, TrustedKeys, is_signed
 
 LOG_FORMAT_VERSION = 1
@@ -43,6 +44,8 @@ class GateResult(Record):
     detail: str
     waiver: str | None = None
     """Why a gate that failed was waived."""
+    evaluation: Evaluation | None = None
+    """For the gate of that name: the data's digest, and every figure."""
 
 
 class Entry(Record):

@@ -6,8 +6,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, NonNegativeInt, model_validator
 
+from coldchain_registry.bundle import Manifest
 from coldchain_registry.deploy.destination import Destination
 from coldchain_registry.options import Options
+from coldchain_registry.promotion.bounds import MetricBounds
+from coldchain_registry.promotion.evaluation.options import EvaluationPolicy
 
 MAX_ALIAS_LENGTH = 100
 STAGE_MARK = "stage:"
@@ -28,22 +31,6 @@ Stage = Annotated[Literal["Staging", "Production"], BeforeValidator(lambda stage
 Margin = Annotated[FiniteFloat, Field(ge=0)]
 
 
-class MetricBounds(Options):
-    min: FiniteFloat | None = None
-    max: FiniteFloat | None = None
-    max_drop: FiniteFloat | None = None
-    """How far below the holder's value it may be, in the metric's own unit. Below zero, it must improve."""
-    max_rise: FiniteFloat | None = None
-
-    @model_validator(mode="after")
-    def _can_fail_and_pass(self) -> Self:
-        if all(bound is None for _, bound in self):
-            raise ValueError("give at least one of min, max, max_drop and max_rise")
-        if self.min is not None and self.max is not None and self.min > self.max:
-            raise ValueError("min is above max")
-        return self
-
-
 class AliasPolicy(Options):
     """The gates of one alias, and the source alias or stage that it follows."""
 
@@ -54,10 +41,13 @@ class AliasPolicy(Options):
     equivalence: bool = True
     contract: bool = True
     metrics: dict[str, MetricBounds] = {}
+    evaluation: EvaluationPolicy | None = None
     max_size_growth: Margin | None = None
     """As a share of the holder's size: 0.1 allows a tenth more."""
     requires_alias: Alias | None = None
     approval: bool = False
+    separate_approver: bool = False
+    """A person must approve, and not the promoter."""
     deploy: tuple[Destination, ...] = ()
     """Where model servers are given the holder."""
 
@@ -70,6 +60,18 @@ class AliasPolicy(Options):
     @property
     def followed(self) -> str | None:
         return STAGE_MARK + self.follow_stage if self.follow_stage else self.follow
+
+    def evaluated_variants(self, manifest: Manifest) -> list[str]:
+        """The variant that the evaluation names, or else those that will be served."""
+        if self.evaluation and self.evaluation.variant:
+            return [self.evaluation.variant]
+        return sorted({destination.variant for destination in self.deploy}) or [served_variant(manifest)]
+
+
+def served_variant(manifest: Manifest) -> str:
+    """The variant that MLflow serves."""
+    name: str = manifest.recipe.get("serve", "graphdef")
+    return manifest.fastest if name == "fastest" else name
 
 
 class Policy(Options):

@@ -7,6 +7,7 @@ from coldchain_registry.mlflow.entities import Version
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.promotion import moves
 from coldchain_registry.promotion.aliases import canonical_version, open_log, sync_aliases
+from coldchain_registry.promotion.evaluation.gate import Evaluator
 from coldchain_registry.promotion.gates import require_waivable, run_gates
 from coldchain_registry.promotion.moves import Move, Promotion, Superseded, move_result
 from coldchain_registry.promotion.policy import AliasPolicy
@@ -28,8 +29,18 @@ class GatesFailed(CheckFailed):
         return self.promotion.model_dump(mode="json")
 
 
-def promote(registry: Registry, version: Version, move: Move, policy: AliasPolicy, signer: Signer | None) -> Promotion:
-    """Give `version` the alias if it passes the gates. With no signer this is a dry run."""
+def promote(
+    registry: Registry,
+    version: Version,
+    move: Move,
+    policy: AliasPolicy,
+    signer: Signer | None,
+    evaluate: Evaluator | None = None,
+) -> Promotion:
+    """Give `version` the alias if it passes the gates. With no signer this is a dry run.
+
+    `evaluate` runs the models, if the policy has an evaluation.
+    """
     require_waivable(move.waivers, policy)
     record = exports.version_record(registry.store, version)
     _, log = open_log(registry, record.name)
@@ -48,7 +59,7 @@ def promote(registry: Registry, version: Version, move: Move, policy: AliasPolic
             return move_result(log, move, holder, "unchanged", done.previous_holder, done.gates, done)
         if move.after is not None and move.after != log.alias_head(move.alias):
             raise Superseded(f"{ModelUri(log.name, alias=move.alias)} has changed since this promotion was planned.")
-        gates = verified + run_gates(registry, log, move.alias, bundle, policy, move.approved_by, move.waivers)
+        gates = verified + run_gates(registry, log, move, bundle, policy, evaluate)
         previous = last.holder if last else None
         if any(result.verdict == "fail" for result in gates):
             return move_result(log, move, holder, "refused", previous, gates)

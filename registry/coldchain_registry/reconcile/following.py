@@ -8,6 +8,7 @@ from coldchain_registry.bundle import Record
 from coldchain_registry.errors import VerificationFailed
 from coldchain_registry.mlflow.model_uri import EXPORT_SUFFIX, ModelUri
 from coldchain_registry.promotion.aliases import open_log, sync_aliases
+from coldchain_registry.promotion.evaluation.gate import Evaluator
 from coldchain_registry.promotion.gates import APPROVAL
 from coldchain_registry.promotion.log_entry import GateResult
 from coldchain_registry.promotion.moves import Move, Promotion, Superseded
@@ -38,12 +39,13 @@ def take_step(
     by: str,
     approved_by: str | None,
     announce: Callable[[Promotion], None],
+    evaluate: Evaluator,
 ) -> StepResult:
     """Promote and `announce` it, or else record why not, so that the step is not pending any more."""
     if step.key is None:
         return _settle(registry, step, "held", f"The holder of {step.alias} already comes from this version.")
     try:
-        promotion = try_step(registry, step, policy, signer(), by, approved_by)
+        promotion = try_step(registry, step, policy, signer(), by, approved_by, evaluate)
     except Superseded as error:
         return StepResult(subject=_subject(step), state="superseded", detail=str(error))
     except VerificationFailed as error:
@@ -63,7 +65,13 @@ def take_step(
 
 
 def try_step(
-    registry: Registry, step: Step, policy: AliasPolicy, signer: Signer | None, by: str, approved_by: str | None
+    registry: Registry,
+    step: Step,
+    policy: AliasPolicy,
+    signer: Signer | None,
+    by: str,
+    approved_by: str | None,
+    evaluate: Evaluator | None = None,
 ) -> Promotion:
     """Promote the step's export, registering it again if MLflow has lost it. With no signer, only the gates run."""
     source = step.status.source
@@ -82,7 +90,7 @@ def try_step(
     )
     versions = registered_versions(registry, record.name, record.key, record.digest)
     version = versions[0] if versions else registry.tracking.resolve(ModelUri.parse(register(registry, record).uri))
-    return promote(registry, version, move, policy, signer)
+    return promote(registry, version, move, policy, signer, evaluate)
 
 
 def approval_command(name: str, version: int, alias: str) -> str:

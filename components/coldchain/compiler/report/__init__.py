@@ -9,6 +9,7 @@ from pathlib import Path
 import jinja2
 from rich.filesize import decimal
 
+from coldchain.pages import templates
 from coldchain_registry.bundle import REPORT_FILE, Checks, Contract, Manifest
 
 _SMALLEST_EXPONENT = -9
@@ -24,29 +25,14 @@ def write_report(bundle: Path) -> None:
 
 @cache
 def _template() -> jinja2.Template:
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    pages = templates(__name__)
     pages.filters |= {
-        "figure": _figure,
         "on_error_axis": _on_error_axis,
         "size": decimal,
         "moment": _moment,
         "as_json": partial(json.dumps, ensure_ascii=False),
     }
     return pages.get_template("report.html.j2")
-
-
-def _figure(value: float | None) -> str:
-    if value is None:
-        return ""
-    if value == 0 or 0.01 <= abs(value) < 1000:
-        return f"{value:.3g}"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.1e}".replace("e-0", "e-")
 
 
 def _on_error_axis(error: float) -> float:

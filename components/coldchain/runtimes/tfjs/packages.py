@@ -9,7 +9,7 @@ from pathlib import Path
 
 from coldchain.config.job import Machine
 from coldchain.config.requirements import TFJS_VERSION
-from coldchain.isolation.environments import cache_folder
+from coldchain_registry.bundle.folders import cache_folder
 from coldchain_registry.errors import MissingExtra, Unavailable
 from coldchain_registry.shortages import raise_if_shortage
 

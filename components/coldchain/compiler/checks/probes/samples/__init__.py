@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from coldchain.compiler.checks.probes.samples.fitting import Inputs, conform
-from coldchain.compiler.checks.probes.samples.numpy_files import numpy_feeds, numpy_specs
+from coldchain.compiler.checks.probes.samples.fitting import Block, Inputs, Labelling, conform
+from coldchain.compiler.checks.probes.samples.numpy_files import numpy_blocks, numpy_feeds, numpy_specs
+from coldchain.compiler.checks.probes.samples.tables import table_blocks, table_feeds
 from coldchain.runtimes.arrays import Arrays
 from coldchain_registry.bundle import TensorSpec
 from coldchain_registry.errors import UsageError
 
-__all__ = ["conform", "read_samples", "sample_specs"]
+__all__ = ["Labelling", "conform", "read_labelled", "read_samples", "sample_specs"]
 
 _TABLES = (".csv", ".tsv", ".txt")
 _NUMPY = (".npz", ".npy")
@@ -22,12 +23,19 @@ def read_samples(path: Path, inputs: Inputs, pixel_range: tuple[float, float] = 
 
         return image_feeds(path, inputs, pixel_range)
     if path.suffix.lower() in _TABLES:
-        from coldchain.compiler.checks.probes.samples.tables import table_feeds
-
         return table_feeds(path, inputs)
     if path.suffix.lower() in _NUMPY:
         return numpy_feeds(path, inputs)
     raise UsageError(f"Cannot read the samples {path.name}. They must be .npz, .npy, .csv or a folder of images.")
+
+
+def read_labelled(path: Path, inputs: Inputs, labelling: Labelling) -> Iterator[Block]:
+    """Inputs with their labels and slices, a block at a time, so that the file may be larger than memory."""
+    if path.suffix.lower() in _TABLES:
+        return table_blocks(path, inputs, labelling)
+    if path.suffix.lower() == ".npz":
+        return numpy_blocks(path, inputs, labelling)
+    raise UsageError(f"Cannot read the labelled data {path.name}. It must be .csv, .tsv or .npz.")
 
 
 def sample_specs(path: Path | None) -> dict[str, TensorSpec]:

@@ -1,6 +1,7 @@
 """Matching arrays to a model's inputs, by name, shape and type."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,59 @@ _BATCH_ROWS = 32
 _BATCH_BYTES = 8 << 20
 
 
+@dataclass(frozen=True)
+class Labelling:
+    """The columns of a labelled file, or the keys of its arrays."""
+
+    label: str
+    slices: Sequence[str] = ()
+    features: Sequence[str] = ()
+    """Those that make up a single input, in order. Without them, inputs go by name."""
+
+    def roles(self) -> dict[str, str]:
+        return dict.fromkeys(self.slices, "slice") | {self.label: "label"}
+
+    def only_input(self, inputs: Inputs) -> str:
+        if len(inputs) != 1:
+            raise UsageError(f"Features are listed for a model with one input, and this one takes {listed(inputs)}.")
+        return next(iter(inputs))
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows of a file. Every array has one item for each."""
+
+    numbers: Array
+    """What to call each row in a message."""
+    inputs: Arrays
+    others: Arrays = field(default_factory=dict)
+    """The label and the slices. From a table, they are text."""
+    delimiter: str = ","
+
+
 def batch_rows(row_bytes: int) -> int:
     return max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(row_bytes, 1)))
+
+
+def batches(arrays: Arrays, inputs: Inputs, rows: int) -> Iterator[tuple[Arrays, int]]:
+    """Feeds of `rows` rows, each with how many count. A fixed batch size is kept, by filling up from the first rows."""
+    fixed = {1 if spec.shape == () else spec.shape[0] for spec in inputs.values() if spec.shape is not None} - {None}
+    rows, count = max(size or 1 for size in fixed) if fixed else rows, min(map(len, arrays.values()))
+    for start in range(0, count, rows):
+        taken, feed = np.arange(start, start + rows if fixed else min(start + rows, count)) % count, {}
+        for name, spec in inputs.items():
+            value = arrays[name][taken]
+            try:
+                feed[name] = value.reshape(_batch_shape(value.shape, spec))
+            except ValueError:
+                raise UsageError(f"Rows of a table cannot fill {listed(inputs)}. Pass an .npz file.") from None
+        yield feed, min(rows, count - start)
+
+
+def _batch_shape(shape: tuple[int, ...], spec: TensorSpec) -> tuple[int, ...]:
+    if shape_fits(spec.shape, shape):
+        return shape
+    return (shape[0], *(size or -1 for size in spec.shape[1:])) if spec.shape else ()
 
 
 def listed(inputs: Inputs) -> str:

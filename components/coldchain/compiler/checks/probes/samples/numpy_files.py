@@ -5,15 +5,26 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from coldchain.compiler.checks.probes.samples.fitting import Inputs, batch_rows, converted, match_names, require_shape
+from coldchain.compiler.checks.probes.samples.fitting import (
+    Block,
+    Inputs,
+    Labelling,
+    batch_rows,
+    converted,
+    match_names,
+    require_shape,
+)
 from coldchain.runtimes.arrays import Array, Arrays
-from coldchain_registry.bundle import TensorSpec
-from coldchain_registry.errors import UsageError
+from coldchain_registry.bundle import TensorSpec, shape_fits
+from coldchain_registry.errors import UsageError, suggestion
+
+_BLOCK_BYTES = 1 << 20
 
 
 class _Stored:
@@ -65,6 +76,59 @@ def numpy_feeds(path: Path, inputs: Inputs) -> Iterator[Arrays]:
             yield {name: converted(value, spec, f"{name} in {path.name}") for (name, spec), value in pairs}
 
 
+def numpy_blocks(path: Path, inputs: Inputs, labelling: Labelling) -> Iterator[Block]:
+    """The rows of a labelled `.npz` file. Arrays that nothing asks for are passed over."""
+    with _opened(path) as stored:
+        for key, role in [*labelling.roles().items(), *((key, "feature") for key in labelling.features)]:
+            if key not in stored:
+                raise UsageError(f"{path.name} has no {role} array {key!r}.{suggestion(key, stored)}")
+        keys = _input_keys(
+            {key: item for key, item in stored.items() if key != labelling.label}, inputs, labelling, path.name
+        )
+        used = {key: stored[key] for key in (*labelling.roles(), *chain(*keys.values()))}
+        if len(lengths := {item.shape[:1] for item in used.values()}) > 1 or lengths == {()}:
+            held = ", ".join(f"{key} {item.described}" for key, item in used.items())
+            raise UsageError(f"The arrays of {path.name} must have one row for each example, and are {held}.")
+        if lengths == {(0,)}:
+            raise UsageError(f"{path.name} holds no rows.")
+        rows = max(32, _BLOCK_BYTES // max(1, sum(item.row_bytes for item in used.values())))
+        for number, values in enumerate(zip(*(item.batches(rows) for item in used.values()), strict=True)):
+            parts = dict(zip(used, values, strict=True))
+            arrays = {
+                name: converted(
+                    np.column_stack([parts[key] for key in group]) if group[1:] else parts[group[0]],
+                    inputs[name],
+                    f"{name} in {path.name}",
+                )
+                for name, group in keys.items()
+            }
+            numbers = np.arange(len(values[0])) + number * rows + 1
+            yield Block(numbers, arrays, {key: parts[key] for key in labelling.roles()})
+
+
+def _input_keys(stored: dict[str, _Stored], inputs: Inputs, labelling: Labelling, file: str) -> dict[str, list[str]]:
+    if labelling.features:
+        return {labelling.only_input(inputs): list(labelling.features)}
+    found = {key: item for key, item in stored.items() if key.removesuffix(":0") in inputs}
+    if len(found) < len(inputs):
+        found = {key: item for key, item in stored.items() if key in found or key not in labelling.slices}
+    if len(inputs) == 1 < len(found):
+        (spec,) = inputs.values()
+        found = {key: item for key, item in found.items() if _rows_fit(item.shape, spec)} or found
+    keys = match_names({key: item.described for key, item in found.items()}, inputs, file)
+    for name, key in keys.items():
+        if not _rows_fit(found[key].shape, inputs[name]):
+            raise UsageError(
+                f"{key} in {file} is {found[key].described}, but the model takes {inputs[name].describe()}."
+            )
+    return {name: [key] for name, key in keys.items()}
+
+
+def _rows_fit(shape: tuple[int, ...], spec: TensorSpec) -> bool:
+    """Whether each row is one example of the input, give or take a last axis of 1."""
+    return spec.shape is None or any(shape_fits(spec.shape[1:], row) for row in (shape[1:], (*shape[1:], 1)))
+
+
 def numpy_specs(path: Path) -> dict[str, TensorSpec]:
     with _opened(path) as stored:
         return {
@@ -90,4 +154,4 @@ def _opened(path: Path) -> Iterator[dict[str, _Stored]]:
                 for name in archive.namelist()
             }
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UsageError(f"Cannot read the samples {path.name}: {error}.") from error
+        raise UsageError(f"Cannot read {path.name}: {error}.") from error
