@@ -5,9 +5,8 @@ The run fails on a finding. Its report is under `audits/` in the store, and the 
 
 from datetime import UTC, datetime
 
-from airflow.sdk import Param, dag
-
 from coldchain.airflow import audit_registry
+from coldchain.airflow.compat import Param, dag
 
 
 @dag(

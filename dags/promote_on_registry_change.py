@@ -1,21 +1,22 @@
 """Export what the recipes watch, and take each followed alias through its gates.
 
-The trigger wakes this DAG while work is pending, and an hourly sweep is the safety net. Every run reads the registry
-afresh. A promotion that needs a person's approval gets a run of `approve_promotion`.
+Every run reads the registry afresh. In Airflow 3 a trigger wakes this DAG while work is pending, and an hourly sweep is
+the safety net. In Airflow 2 it runs every five minutes.
+
+From Airflow 3.1, a promotion that needs a person's approval gets a run of `approve_promotion`. Before that, approve it
+with `coldchain promote NAME-frozen VERSION --alias ALIAS --approved-by YOUR_NAME`. The task `promote` has each such
+command in its log and in its XCom `approvals`.
 """
 
 from datetime import UTC, datetime
 
-from airflow.sdk import Asset, AssetOrTimeSchedule, AssetWatcher, CronTriggerTimetable, Param, dag
-
-from coldchain.airflow import RegistryTrigger, approval_dag, export_model, pending_exports, promote_followers
-
-pending_work = Asset("coldchain_pending_work", watchers=[AssetWatcher("registry", RegistryTrigger(poll_seconds=10))])
+from coldchain.airflow import approval_dag, export_model, pending_exports, promote_followers, registry_schedule
+from coldchain.airflow.compat import Param, dag
 
 
 @dag(
     description="Exports new model versions and promotes them when a source alias moves.",
-    schedule=AssetOrTimeSchedule(timetable=CronTriggerTimetable("17 * * * *", timezone="UTC"), assets=pending_work),
+    schedule=registry_schedule(),
     start_date=datetime(2026, 1, 1, tzinfo=UTC),
     catchup=False,
     max_active_runs=4,  # so that one slow export holds up no other model

@@ -6,9 +6,8 @@ A DAG with `schedule=Asset("digits-frozen")` runs after each export, and the eve
 from datetime import UTC, datetime
 from typing import Any
 
-from airflow.sdk import Asset, Param, dag, task
-
 from coldchain.airflow import connected, export_model
+from coldchain.airflow.compat import Asset, Param, dag, task
 
 
 @task

@@ -3,25 +3,31 @@
 import asyncio
 import json
 import os
+from datetime import UTC, datetime
 from pathlib import Path
 from unittest import mock
 
 import pytest
 from airflow.providers_manager import ProvidersManager
 from airflow.sdk import DAG
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, ErrorType
+from airflow.sdk.execution_time import task_runner
+from airflow.sdk.execution_time.comms import ErrorResponse
 
 import coldchain
 from coldchain.airflow import (
     RegistryTrigger,
     approval_dag,
     audit_registry,
+    compat,
     connected,
     export_model,
     pending_exports,
     promote_followers,
 )
 from coldchain.airflow.approval import _review, approval_requests
+from coldchain.airflow.connections import read_connections
+from coldchain.airflow.export import _run_stage
 from coldchain.airflow.operators import Call, ColdchainOperator
 from coldchain.airflow.reconcile import _plan
 from coldchain.workflows import handover
@@ -103,7 +109,8 @@ def test_an_operator_passes_its_connections_as_values(connect, s3_services, s3_e
     def step(call):
         assert dict(os.environ) == before
         with call.services.tracking.translated():  # MLflow takes them in no other way
-            assert (os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_ENDPOINT_URL"]) == ("id", s3_endpoint)
+            assert (os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_ENDPOINT_URL_S3"]) == ("id", s3_endpoint)
+            assert os.environ["AWS_ENDPOINT_URL"] == "http://127.0.0.1:1"  # which STS goes by
         assert coldchain.audit(config=call.services.settings).ok
         return call.services.store.claim("staging/a", b"a"), call.services.signing_key.id
 
@@ -217,3 +224,76 @@ def test_the_trigger_backs_off_while_mlflow_is_down(monkeypatch):
         return ["a"]
 
     assert timeline(monkeypatch, pending_at, 925) == ([0, 10, 30, 70, 150, 310, 610, 910, 920], [910])
+
+
+def test_only_the_tasks_that_build_go_to_the_large_workers():
+    large = {"build_queue": "large", "executor_config": {"size": "large"}}
+    with DAG("mine", default_args={"queue": "small"}) as dag:
+        promote_followers(export_model.partial(**large).expand(model_uri=pending_exports()))
+    builds = ["export.freeze", "export.convert", "export.check"]
+    assert [task.task_id for task in dag.tasks if task.queue != "small"] == builds
+    assert [task.task_id for task in dag.tasks if task.executor_config] == builds
+
+
+def test_the_first_build_stage_gives_the_key_that_a_worker_with_a_builder_would(shop, monkeypatch):
+    def pull():
+        with monkeypatch.context() as light:
+            light.setattr("coldchain.builder.toolchain", None)
+            return handover.pull(shop.services, uri, has_builder=False)
+
+    uri = shop.source()
+    export = handover.publish(shop.services, handover.build(shop.services, pull(), "freeze"))
+    assert coldchain.export(uri) == export
+    again = handover.build(shop.services, pull(), "freeze")
+    assert again.listing is None and handover.publish(shop.services, again) == export
+    assert list(shop.store.list("staging")) == []
+
+
+@pytest.mark.parametrize(
+    ("error", "try_number", "kept"), [("Unavailable", 6, True), ("Unavailable", 7, False), ("OutOfResources", 1, False)]
+)
+def test_staged_files_go_with_the_last_try(shop, error, try_number, kept):
+    ticket = handover.pull(shop.services, shop.source(error=error)).model_dump(mode="json")
+    call = Call(shop.services, {"ti": mock.Mock(try_number=try_number, max_tries=6)}, mock.Mock())
+    with pytest.raises(coldchain.Unavailable):
+        _run_stage(call, "freeze", ticket)
+    assert bool(list(shop.store.list("staging"))) == kept
+    if not kept:
+        with pytest.raises(coldchain.UsageError, match="Start again from the task pull"):
+            _run_stage(call, "freeze", ticket)
+
+
+def test_a_time_out_can_reject_and_cannot_approve():
+    def timed_out(default):
+        event = {"chosen_options": [default], "params_input": {}, "responded_by_user": None, "timedout": True}
+        ask = approval_dag(defaults=default).get_task("ask")
+        return ask.execute_complete({"ti": mock.Mock()}, event | {"responded_at": datetime.now(UTC)})
+
+    assert timed_out("Reject") == {"approved": False, "by": "The time-out"}
+    with pytest.raises(AirflowFailException, match="Only a person can approve"):
+        timed_out("Approve")
+
+
+@pytest.mark.parametrize("extra", ["role_arn", "profile_name", "aws_access_key_id", "aws_session_token", "profile"])
+def test_without_the_amazon_provider_another_identity_is_an_error(connect, extra):
+    connect("STORE", {"extra": {"store": "s3://models", extra: "other"}})
+    with pytest.raises(coldchain.UsageError, match="The connection coldchain_store has"):
+        read_connections(with_key=False)
+
+
+def test_and_any_other_extra_is_a_warning(connect):
+    connect("STORE", {"extra": {"store": "s3://models", "verify": False, "role_arn": ""}})
+    with mock.patch("coldchain.airflow.aws.log") as log:
+        assert read_connections(with_key=False).s3.verify is None
+    assert log.warning.call_args.args[2] == "verify"
+
+
+@pytest.mark.parametrize("find", [compat.find_connection, compat.find_variable])
+def test_an_api_server_that_fails_is_not_taken_for_having_nothing(find, monkeypatch):
+    missing = ErrorType.CONNECTION_NOT_FOUND if find is compat.find_connection else ErrorType.VARIABLE_NOT_FOUND
+    monkeypatch.setattr(task_runner, "SUPERVISOR_COMMS", comms := mock.Mock(), raising=False)
+    comms.send.return_value = ErrorResponse(error=missing)
+    assert find("name") is None
+    comms.send.return_value = ErrorResponse(error=ErrorType.API_SERVER_ERROR)
+    with pytest.raises(coldchain.Unavailable, match="API_SERVER_ERROR"):
+        find("name")

@@ -34,7 +34,7 @@ def airflow(stack):
     stack.recipes.write_text(RECIPES)
     stack.start_airflow()
     airflow = Airflow(stack.url(8080), stack.secrets["ADMIN_PASSWORD"])
-    wait_for("the DAGs", lambda: len(airflow.dags()) == 4)
+    wait_for("the DAGs", lambda: len(airflow.dags()) == 5)
     airflow.pause(REGISTRY_DAG, False)
     yield airflow
     for name in (*WORKERS, "triggerer", "scheduler", "dag-processor", "api-server", "redis"):

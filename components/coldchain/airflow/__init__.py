@@ -11,18 +11,22 @@ if TYPE_CHECKING:
     from coldchain.airflow.audit import audit_registry as audit_registry
     from coldchain.airflow.connections import connected as connected
     from coldchain.airflow.export import export_model as export_model
+    from coldchain.airflow.gc import collect_garbage as collect_garbage
     from coldchain.airflow.reconcile import pending_exports as pending_exports
     from coldchain.airflow.reconcile import promote_followers as promote_followers
     from coldchain.airflow.trigger import RegistryTrigger as RegistryTrigger
+    from coldchain.airflow.trigger import registry_schedule as registry_schedule
 
 _MODULES = {
     "RegistryTrigger": "trigger",
     "approval_dag": "approval",
     "audit_registry": "audit",
+    "collect_garbage": "gc",
     "connected": "connections",
     "export_model": "export",
     "pending_exports": "reconcile",
     "promote_followers": "reconcile",
+    "registry_schedule": "trigger",
 }
 __all__ = list(_MODULES)
 

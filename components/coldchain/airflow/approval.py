@@ -5,10 +5,7 @@ from collections.abc import Iterable
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
-from airflow.providers.standard.operators.hitl import ApprovalOperator, HITLOperator
-from airflow.sdk import DAG, Context, Param
-from airflow.sdk.exceptions import AirflowSkipException
-
+from coldchain.airflow.compat import DAG, HAS_APPROVALS, AirflowSkipException, Param, count_runs
 from coldchain.airflow.operators import Call, ColdchainOperator
 from coldchain_registry.errors import CheckFailed
 from coldchain_registry.mlflow.model_uri import ModelUri
@@ -20,18 +17,15 @@ APPROVAL_DAG = "approve_promotion"
 _MAX_OPEN_REQUESTS = 1000
 
 
-class _Approval(ApprovalOperator):
-    """Returns a rejection too, so that it can be recorded. Airflow's own operator would skip the next task."""
+def approval_dag(config: str | None = None, signing_queue: str | None = None, **approval: Any) -> DAG | None:
+    """The DAG that `promote_followers` starts. `approval` goes to `ApprovalOperator`: `assigned_users`, `notifiers`.
 
-    custom_operator_name = "Approval"
+    There is none before Airflow 3.1, where a promotion is approved by command.
+    """
+    if not HAS_APPROVALS:
+        return None
+    from coldchain.airflow.asking import Approval
 
-    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
-        answer = HITLOperator.execute_complete(self, context, event)
-        return {"approved": answer["chosen_options"] == [self.APPROVE], "by": answer["responded_by_user"]["name"]}
-
-
-def approval_dag(config: str | None = None, signing_queue: str | None = None, **approval: Any) -> DAG:
-    """The DAG that `promote_followers` starts. `approval` goes to `ApprovalOperator`: `assigned_users`, `notifiers`."""
     with DAG(
         APPROVAL_DAG,
         description="Asks a person to approve one promotion. Started by the registry DAG.",
@@ -43,7 +37,7 @@ def approval_dag(config: str | None = None, signing_queue: str | None = None, **
     ) as dag:
         review = ColdchainOperator(task_id="review", step=_review, config=config, with_key=True, multiple_outputs=True)
         question: Any = review.output
-        answer = _Approval(task_id="ask", subject=question["subject"], body=question["body"], **approval).output
+        answer = Approval(task_id="ask", subject=question["subject"], body=question["body"], **approval).output
         ColdchainOperator(
             task_id="record_answer",
             step=_record,
@@ -62,7 +56,7 @@ def approval_requests(call: Call, steps: Iterable["Step"]) -> list[dict[str, Any
         title = re.sub(r"[^A-Za-z0-9_-]", "_", f"{step.model[:80]}-{step.status.source.number}-to-{step.alias[:80]}")
         for asked in count(1):
             run_id = f"{title}__{step.id[:12]}-{asked}"
-            if not call.context["ti"].get_dr_count(APPROVAL_DAG, run_ids=[run_id]):
+            if not count_runs(call.context, APPROVAL_DAG, run_id):
                 requests.append({"trigger_run_id": run_id, "conf": {"model": step.model, "request": step.id}})
                 break
             if call.is_live(APPROVAL_DAG, run_id):
@@ -77,7 +71,7 @@ def _review(call: Call) -> dict[str, str]:
     policy = services.settings.watch(step.model).policy.gates(step.alias)
     promotion = try_step(services.registry, step, policy, None, call.by, None)
     call.show(ModelUri(promotion.name, promotion.version))
-    source = f"{step.model} version {step.status.source.number}, which now has the alias {step.follow}"
+    source = f"{step.model} version {step.status.source.number}, which is now {step.followed}"
     holder = f"version {promotion.previous_version}" if promotion.previous_version else "no version"
     gates = [
         f"| {_text(gate.gate)} | {gate.verdict} | {_text(gate.detail)} |"

@@ -3,8 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from airflow.sdk import Variable, XComArg
-
+from coldchain.airflow.compat import Variable, XComArg, find_variable
 from coldchain.airflow.operators import Call, ColdchainOperator
 from coldchain_registry.errors import VerificationFailed
 
@@ -13,12 +12,17 @@ HEADS_VARIABLE = "coldchain_log_heads"
 _LISTED = 20
 
 
-def audit_registry(config: str | None = None) -> XComArg:
+def audit_registry(
+    config: str | None = None, build_queue: str | None = None, executor_config: dict[str, Any] | None = None
+) -> XComArg:
     """A task that audits, writes its report under `audits/` in the store, and fails if there is a finding.
 
-    It reads the DAG's params `model` and `replay`, if there are any.
+    It reads the DAG's params `model` and `replay`, if there are any. Replaying needs a builder, so give a task that
+    replays the `build_queue` or `executor_config` of the exports.
     """
-    return ColdchainOperator(task_id="audit", step=_audit, config=config, with_key=True).output
+    return ColdchainOperator(
+        task_id="audit", step=_audit, config=config, with_key=True, queue=build_queue, executor_config=executor_config
+    ).output
 
 
 def _audit(call: Call) -> dict[str, Any]:
@@ -26,7 +30,7 @@ def _audit(call: Call) -> dict[str, Any]:
 
     params, store, log = call.context["params"], call.services.store, call.operator.log
     name = params.get("model") or None
-    kept = Variable.get(HEADS_VARIABLE, default={}, deserialize_json=True)
+    kept = find_variable(HEADS_VARIABLE) or {}
     heads = {model: head for model, head in kept.items() if name in (None, model)}
     result = audit(name, replay=params.get("replay", False), heads=heads, config=call.services.settings)
     key = f"audits/{datetime.now(UTC):%Y-%m-%dT%H-%M-%S.%fZ}.json"

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import Connection
-from airflow.sdk.exceptions import AirflowNotFoundException
-
+from coldchain.airflow.aws import s3_access
+from coldchain.airflow.compat import Connection, find_connection
 from coldchain.config.connections import Connections
 from coldchain_registry.mlflow.environment import with_variables
 
@@ -16,23 +15,19 @@ if TYPE_CHECKING:
 MLFLOW_CONNECTION = "coldchain_mlflow"
 STORE_CONNECTION = "coldchain_store"
 KEY_CONNECTION = "coldchain_signing_key"
-_VARIABLES = {"tracking_uri": "MLFLOW_TRACKING_URI"}
+_VARIABLES = {"tracking_uri": "MLFLOW_TRACKING_URI", "registry_uri": "MLFLOW_REGISTRY_URI"}
 
 
 def read_connections(*, with_key: bool) -> Connections:
     settings: dict[str, str | None] = {}
     values: dict[str, Any] = {}
-    if mlflow := _find(MLFLOW_CONNECTION):
+    if mlflow := find_connection(MLFLOW_CONNECTION):
         settings["tracking_uri"], values["mlflow_ui"] = _url(mlflow), mlflow.extra_dejson.get("ui_url")
+        settings["registry_uri"] = mlflow.extra_dejson.get("registry_uri")
         values["mlflow_login"], values["mlflow_password"] = mlflow.login or None, mlflow.password
-    if store := _find(STORE_CONNECTION):
-        extra = store.extra_dejson
-        settings["store"] = extra.get("store")
-        values["s3"] = {name: extra.get(name) or None for name in ("endpoint_url", "region_name")}
-        if store.login:
-            values["s3"] |= {"aws_access_key_id": store.login, "aws_secret_access_key": store.password}
-            values["s3"]["aws_session_token"] = extra.get("aws_session_token") or None
-    if with_key and (key := _find(KEY_CONNECTION)):
+    if store := find_connection(STORE_CONNECTION):
+        settings["store"], values["s3"] = store.extra_dejson.get("store"), s3_access(store)
+    if with_key and (key := find_connection(KEY_CONNECTION)):
         settings["signing_key_pem"] = key.password
     return Connections(settings={name: value for name, value in settings.items() if value}, **values)
 
@@ -46,14 +41,6 @@ def connected(config: str | None = None, *, with_key: bool = False) -> Iterator[
     settings = {_VARIABLES.get(key, f"COLDCHAIN_{key.upper()}"): value for key, value in connections.settings.items()}
     with with_variables({**settings, **connections.logins()}):  # the user's code in the block is passed nothing
         yield shared_services(config, connections)
-
-
-def _find(conn_id: str) -> Connection | None:
-    try:
-        connection: Connection = Connection.get(conn_id)
-    except AirflowNotFoundException:
-        return None
-    return connection
 
 
 def _url(connection: Connection) -> str | None:

@@ -6,27 +6,28 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NoReturn
 from urllib.parse import quote
 
-from airflow.sdk import BaseOperator, BaseOperatorLink, Context
-from airflow.sdk.exceptions import AirflowFailException
-
+from coldchain.airflow import compat
+from coldchain.airflow.compat import AirflowFailException, BaseOperator, BaseOperatorLink, Context
 from coldchain.airflow.connections import read_connections
 from coldchain.isolation import ChildRaised
 from coldchain.workflows.openlineage import Step, datasets_of
 from coldchain_registry.errors import ColdchainError, is_outage
-from coldchain_registry.mlflow.model_uri import ModelUri, without_login
+from coldchain_registry.mlflow.model_uri import ModelUri, SourceUri, without_login
 from coldchain_registry.shortages import reporting_shortages
 
 if TYPE_CHECKING:
     from coldchain.workflows.services import Services
 
 MAX_REASON_LENGTH = 4000
+_DEFAULTED = ("queue", "executor_config")
+"""Given as None, these are left to the DAG's `default_args`."""
 
 
 class MlflowVersionLink(BaseOperatorLink):
     name = "MLflow version"
 
     def get_link(self, operator: BaseOperator, *, ti_key: Any) -> str:
-        return operator.link if isinstance(operator, ColdchainOperator) else ""
+        return getattr(operator, "link", "") or compat.kept_link(ti_key)
 
 
 @dataclass(frozen=True)
@@ -47,16 +48,23 @@ class Call:
         return "Airflow {dag_id}, run {run_id}".format(**self.run)
 
     def is_live(self, dag_id: str, run_id: str) -> bool:
-        return self.context["ti"].get_dr_count(dag_id, run_ids=[run_id], states=["queued", "running"]) > 0
+        return compat.count_runs(self.context, dag_id, run_id, ["queued", "running"]) > 0
 
-    def show(self, uri: ModelUri) -> None:
+    def will_retry(self, error: BaseException) -> bool:
+        instance = self.context["ti"]
+        return not _is_final(error) and bool(instance.try_number <= instance.max_tries)
+
+    def show(self, uri: SourceUri) -> None:
         """Name a mapped task after the first version that it shows, and link the task to the last."""
         self.operator.subject = self.operator.subject or str(uri).removeprefix("models:/")
         settings = self.services.settings
-        ui = without_login(settings.connections.mlflow_ui or settings.tracking_uri or "").rstrip("/")
-        if ui.startswith(("http://", "https://")):
+        ui = without_login(
+            settings.connections.mlflow_ui or settings.registry_uri or settings.tracking_uri or ""
+        ).rstrip("/")
+        if isinstance(uri, ModelUri) and ui.startswith(("http://", "https://")):
             version = f"/versions/{uri.version}" if uri.version else ""
             self.operator.link = f"{ui}/#/models/{quote(uri.name, safe='')}{version}"
+            compat.keep_link(self.context, self.operator.link)
 
 
 class ColdchainOperator(BaseOperator):
@@ -77,7 +85,7 @@ class ColdchainOperator(BaseOperator):
         with_key: bool = False,
         retries: int = 6,
         retry_delay: timedelta = timedelta(seconds=15),
-        retry_exponential_backoff: float = 2,
+        retry_exponential_backoff: float = compat.DOUBLING,
         max_retry_delay: timedelta = timedelta(minutes=10),
         **kwargs: Any,
     ) -> None:
@@ -86,7 +94,7 @@ class ColdchainOperator(BaseOperator):
             retry_delay=retry_delay,
             retry_exponential_backoff=retry_exponential_backoff,
             max_retry_delay=max_retry_delay,
-            **{name: value for name, value in kwargs.items() if (name, value) != ("queue", None)},
+            **{name: value for name, value in kwargs.items() if value is not None or name not in _DEFAULTED},
         )
         self.step, self.arguments, self.config, self.with_key = step, dict(arguments or {}), config, with_key
         self.subject = self.link = ""
@@ -101,7 +109,7 @@ class ColdchainOperator(BaseOperator):
                 services.lineage_steps = self._lineage_steps = []
                 return self.step(Call(services, context, self), **self.arguments)
         except (ColdchainError, ChildRaised) as error:
-            if is_outage(error):
+            if not _is_final(error):
                 raise
             fail(context, str(error))
 
@@ -110,6 +118,10 @@ class ColdchainOperator(BaseOperator):
         from airflow.providers.openlineage.extractors import OperatorLineage
 
         return OperatorLineage(**datasets_of(self._lineage_steps))
+
+
+def _is_final(error: BaseException) -> bool:
+    return isinstance(error, ColdchainError | ChildRaised) and not is_outage(error)
 
 
 def fail(context: Context, reason: str) -> NoReturn:

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
-from airflow.sdk import TriggerRule, XComArg, get_current_context, task
-
 from coldchain.airflow.approval import APPROVAL_DAG, approval_requests
+from coldchain.airflow.compat import HAS_APPROVALS, XComArg, get_current_context, task
 from coldchain.airflow.operators import MAX_REASON_LENGTH, Call, ColdchainOperator, fail
 
 MAX_EXPORTS = 20
@@ -28,18 +26,22 @@ def promote_followers(exports: Any, config: str | None = None, signing_queue: st
         config=config,
         with_key=True,
         queue=signing_queue,
-        trigger_rule=TriggerRule.ALL_DONE,
+        trigger_rule="all_done",
         max_active_tis_per_dag=1,
     )
-    TriggerDagRunOperator.partial(
-        task_id="request_approval", trigger_dag_id=APPROVAL_DAG, logical_date=None, skip_when_already_exists=True
-    ).expand_kwargs(promote.output)
+    if HAS_APPROVALS:
+        from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+
+        TriggerDagRunOperator.partial(
+            task_id="request_approval", trigger_dag_id=APPROVAL_DAG, logical_date=None, skip_when_already_exists=True
+        ).expand_kwargs(promote.output)
     exports >> promote >> (verdict := _verdict())
     exports >> verdict
 
 
 def _plan(call: Call) -> list[str]:
     from coldchain.workflows.reconcile import Reconciler
+    from coldchain_registry.reconcile.source_tags import set_source_tag
     from coldchain_registry.reconcile.status_tags import RUN_TAG
 
     params, ours = call.context["params"], "{dag_id} {run_id}".format(**call.run)
@@ -51,7 +53,7 @@ def _plan(call: Call) -> list[str]:
     free = [version for version in versions if version.tags.get(RUN_TAG) not in live]
     taken = free[: min(params.get("max_exports", MAX_EXPORTS), _MAX_MAP_LENGTH)]
     for version in taken:
-        call.services.tracking.set_tag(version.name, version.number, RUN_TAG, ours)
+        set_source_tag(call.services.tracking, version.name, version.number, RUN_TAG, ours)
     call.operator.log.info("Exports pending: %d, in other runs: %d", len(versions), len(versions) - len(free))
     return [version.uri for version in taken]
 
@@ -66,14 +68,20 @@ def _promote(call: Call) -> list[dict[str, Any]]:
     for deployment in reconciler.deploy(call.by):
         call.operator.log.info("%s", deployment.describe())
     reconciler.retry = False
-    awaiting = [step for plan in reconciler.plans().values() for step in plan.approvals]
+    plans = reconciler.plans().values()
     problems = [result.detail for result in results if result.state == "refused"]
     problems += [f"{failure.subject}: {failure.error}" for failure in reconciler.failures]
     call.context["ti"].xcom_push("problems", "\n".join(problems)[:MAX_REASON_LENGTH])
-    return approval_requests(call, awaiting)[:_MAX_MAP_LENGTH]
+    if HAS_APPROVALS:
+        return approval_requests(call, [step for plan in plans for step in plan.approvals])[:_MAX_MAP_LENGTH]
+    awaiting = [item.detail for plan in plans for item in plan.waiting if item.state == "awaiting"]
+    for detail in awaiting:  # each has the command that approves it
+        call.operator.log.warning("%s", detail)
+    call.context["ti"].xcom_push("approvals", awaiting[:_MAX_MAP_LENGTH])
+    return []
 
 
-@task(task_id="verdict", trigger_rule=TriggerRule.NONE_FAILED, retries=0)
+@task(task_id="verdict", trigger_rule="none_failed", retries=0)
 def _verdict() -> None:
     """Fail the run if an export or a gate did. `promote` cannot, or other models' approvals would not be asked for."""
     context = get_current_context()

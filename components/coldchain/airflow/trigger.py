@@ -5,8 +5,9 @@ import os
 from collections.abc import AsyncIterator
 from typing import Any
 
-from airflow.triggers.base import BaseEventTrigger, TriggerEvent
+from airflow.triggers.base import TriggerEvent
 
+from coldchain.airflow.compat import HAS_TRIGGERS, BaseEventTrigger, cron_or_asset, watched_asset
 from coldchain.airflow.connections import read_connections
 from coldchain.isolation import Child
 from coldchain.workflows.polling import pending_work
@@ -62,6 +63,14 @@ class RegistryTrigger(BaseEventTrigger):
         return list(
             self._child.call(pending_work, *arguments, what="Reading the registry", seconds=_POLL_LIMIT_SECONDS)
         )
+
+
+def registry_schedule(config: str | None = None, poll_seconds: float = 10, poll_cron: str = "*/5 * * * *") -> Any:
+    """The schedule of a reconciling DAG: the trigger and an hourly sweep, or in Airflow 2 the times of `poll_cron`."""
+    if not HAS_TRIGGERS:
+        return cron_or_asset(poll_cron)
+    trigger = RegistryTrigger(config, poll_seconds)
+    return cron_or_asset("17 * * * *", watched_asset("coldchain_pending_work", "registry", trigger))
 
 
 def _backoff(first: float, times: int) -> float:

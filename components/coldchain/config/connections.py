@@ -9,7 +9,7 @@ from coldchain_registry.store import S3Access
 
 class Connections(Record):
     settings: dict[str, str] = Field(default={}, repr=False)
-    """Values of `tracking_uri`, `store` and `signing_key_pem`."""
+    """Values of `tracking_uri`, `registry_uri`, `store` and `signing_key_pem`."""
     mlflow_ui: str | None = None
     mlflow_login: str | None = None
     mlflow_password: str | None = Field(default=None, repr=False)
@@ -19,7 +19,12 @@ class Connections(Record):
     def logins(self) -> Environment:
         """The variables that MLflow reads. A login removes those it leaves unset, so as not to mix with another."""
         s3, password = self.s3, self.mlflow_password
-        addresses = {"AWS_ENDPOINT_URL": s3.endpoint_url, "AWS_DEFAULT_REGION": s3.region_name}
+        addresses = {
+            "AWS_ENDPOINT_URL_S3": s3.endpoint_url,  # AWS_ENDPOINT_URL would take STS and KMS there too
+            "AWS_DEFAULT_REGION": s3.region_name,
+            "AWS_CA_BUNDLE": s3.verify if isinstance(s3.verify, str) else None,
+            "MLFLOW_S3_IGNORE_TLS": "true" if s3.verify is False else None,
+        }
         variables: dict[str, str | None] = {name: value for name, value in addresses.items() if value}
         if password:
             variables["MLFLOW_TRACKING_USERNAME"] = self.mlflow_login
