@@ -25,16 +25,17 @@ from coldchain.airflow import (
     pending_exports,
     promote_followers,
 )
-from coldchain.airflow.approval import _review, approval_requests
+from coldchain.airflow.approval import _record, _review, approval_requests
 from coldchain.airflow.connections import read_connections
 from coldchain.airflow.export import _run_stage
 from coldchain.airflow.operators import Call, ColdchainOperator
-from coldchain.airflow.reconcile import _plan
+from coldchain.airflow.reconcile import _plan, _promote
 from coldchain.workflows import handover
 from coldchain.workflows.reconcile import Reconciler
 from coldchain.workflows.services import Services
 from coldchain_registry import OutOfResources
 from coldchain_registry.signing.keys import SigningKey
+from tests.registry.serving import SERVABLE, Served
 from tests.registry.shop import configure
 
 
@@ -187,6 +188,30 @@ def test_the_other_tasks_need_only_public_keys(shop):
     assert _plan(call_in("run", {})) == [uri]
     assert handover.build(Services(), handover.pull(Services(), uri), "freeze").listing
     assert coldchain.audit().ok and not key.exists()
+
+
+def test_an_approval_deploys_and_the_next_run_catches_up_a_place_that_was_down(shop, tmp_path):
+    served = Served(shop, str(tmp_path / "serving")).manage('follow = "champion"\napproval = true')
+
+    def approved(while_down=False):
+        shop.source(alias="champion", **SERVABLE)
+        (export,) = coldchain.reconcile().exports
+        (step,) = Reconciler(Services()).plan("m").approvals
+        if while_down:
+            Path("serving").rename("away")
+            Path("serving").touch()
+        answer = {"approved": True, "by": "ops"}
+        assert _record(call_in("run", {}, model="m", request=step.id), answer)["state"] == "promoted"
+        return export
+
+    assert served.serves(approved())
+    second = approved(while_down=True)
+    _promote(call := call_in("run", {}))
+    assert "Cannot deploy m-frozen" in str(call.context["ti"].xcom_push.mock_calls)
+    Path("serving").unlink()
+    Path("away").rename("serving")
+    _promote(call_in("run", {}))
+    assert served.serves(second) and coldchain.audit().ok
 
 
 def timeline(monkeypatch, pending_at, seconds):

@@ -1,4 +1,4 @@
-"""Run by test_export.py: load an export in three ways, with Coldchain and pickles out of reach."""
+"""Run by test_export.py: load an export in four ways, with Coldchain and pickles out of reach."""
 
 import json
 import os
@@ -43,6 +43,9 @@ try:
             assert server.poll() is None
             time.sleep(0.3)
     answers["served"] = response.json()["predictions"]["scores"]
+    table = "\n".join(",".join(map(str, row)) for row in ["abcd", *rows])
+    response = requests.post(response.url, table, headers={"Content-Type": "text/csv"})
+    answers["csv"] = response.json()["predictions"]["scores"]
 finally:
     os.killpg(server.pid, signal.SIGKILL)
 print(json.dumps(answers))

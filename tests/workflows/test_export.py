@@ -152,7 +152,7 @@ class TestInOneProcess:
         command = [sys.executable, script, export.uri, "bundle", json.dumps(X.tolist())]
         done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
         answers = json.loads(done.stdout.splitlines()[-1])
-        assert list(answers) == ["registry", "folder", "served"]
+        assert list(answers) == ["registry", "folder", "served", "csv"]
         for scores in answers.values():
             np.testing.assert_allclose(scores, model(X), atol=1e-5)
         assert not [path for path in Path("bundle").rglob("*") if "pickle" in path.name or path.suffix == ".pkl"]

@@ -18,7 +18,6 @@ import pytest
 import coldchain
 from coldchain.cli.summaries import bundle_summary
 from coldchain.compiler.probe_file import read_probes, write_probes
-from coldchain.compiler.targets.worker import shared_worker
 from coldchain.config.job import Machine
 from coldchain.config.settings import Settings
 from coldchain.config.targets import TARGETS
@@ -26,7 +25,7 @@ from coldchain.runtimes.openvino import import_openvino
 from coldchain.runtimes.tfjs.packages import tfjs_packages
 from coldchain.runtimes.variants import by_speed
 from coldchain.workflows.mlflow_model import write_mlflow_model
-from coldchain.workflows.replay import replay_bundle
+from coldchain.workflows.replay import replaying
 from coldchain_registry.bundle.folders import bundle_folder
 from tests.models import normal, register, tiny_keras
 
@@ -101,8 +100,8 @@ def test_a_replay_holds_a_lower_precision_to_what_it_gave_when_it_was_checked(bu
     kept = Path("frozen/probes-onnx-int8.npz")
     probes = list(read_probes(kept, bundle.contract.model_copy(update={"inputs": {}})))
     write_probes(kept, (replace(probe, outputs={"scores": -probe.outputs["scores"]}) for probe in probes))
-    with shared_worker() as child:
-        count, remarks = replay_bundle(Settings(), child, Path("frozen").absolute(), "the export")
+    with replaying(Settings().machine()) as replay:
+        count, remarks = replay(Path("frozen").absolute(), "the export")
     assert count == 13
     assert [item.detail.partition(":")[0] for item in remarks] == [
         "onnx-int8 does not give the outputs that were stored"
