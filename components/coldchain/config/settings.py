@@ -113,7 +113,7 @@ class Settings(BaseSettings):
 
     def destinations(self) -> dict[str, list[tuple[str, Destination]]]:
         """By exported model, where its aliases are deployed to."""
-        found = {}
+        found: dict[str, list[tuple[str, Destination]]] = {}
         for name, model in self.models.items():
             places = [(alias, destination.anchored(self._folder)) for alias, destination in model.policy.destinations()]
             if len({destination.to for _, destination in places}) < len(places):

@@ -17,7 +17,7 @@ from coldchain.workflows.fetching import Fetcher
 from coldchain_registry.bundle import PROBES_FILE, Bundle
 from coldchain_registry.deploy.warmup import warmup_requests
 from coldchain_registry.errors import OutsideDomain, UsageError, is_outage
-from coldchain_registry.publish.stored_bundle import fetch_bundle
+from coldchain_registry.publish.stored_bundle import fetch_bundle, read_signed
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +80,8 @@ class RefreshingModel(Model):
     def _follow(self) -> None:
         registry, record = self._fetcher.resolve()
         if record.digest == self.digest:
+            if registry.trusted.revoked:  # a holder that has been disowned goes on serving, but not in silence
+                read_signed(registry, record)
             self.error = None
             if (current := self._current) and not self._fetcher.is_kept(record.digest):
                 self._fetcher.keep(current.bundle)
