@@ -1,6 +1,7 @@
 """Tests that import Airflow. test_airflow.py runs them in a process of their own."""
 
 import asyncio
+import html
 import json
 import os
 from datetime import UTC, datetime
@@ -35,6 +36,7 @@ from coldchain.workflows.reconcile import Reconciler
 from coldchain.workflows.services import Services
 from coldchain_registry import OutOfResources
 from coldchain_registry.signing.keys import SigningKey
+from tests.evaluation import linear
 from tests.registry.serving import SERVABLE, Served
 from tests.registry.shop import configure
 
@@ -188,6 +190,24 @@ def test_the_other_tasks_need_only_public_keys(shop):
     assert _plan(call_in("run", {})) == [uri]
     assert handover.build(Services(), handover.pull(Services(), uri), "freeze").listing
     assert coldchain.audit().ok and not key.exists()
+
+
+def test_an_approval_request_shows_the_evaluation(shop, monkeypatch):
+    monkeypatch.setattr("coldchain.builder.run_isolated", linear.run)
+    linear.churn().replace("north", "[north](x) |").to_csv("holdout.csv", index=False)
+    linear.Models(shop).export(linear.BLIND)
+    coldchain.promote("m-frozen", 1, "production")
+    configure('[models.m.policy.aliases.production]\nfollow = "champion"\nseparate_approver = true' + linear.POLICY)
+    linear.Models(shop).export(linear.GOOD, alias="champion")
+    coldchain.reconcile()
+    (step,) = Reconciler(Services()).plan("m").approvals
+    call = call_in("run", {}, model="m", request=step.id)
+    body = _review(call)["body"]
+    assert _record(call, {"approved": True, "by": "ops"})["state"] == "promoted"
+    (signed,) = (gate.evaluation for gate in coldchain.history("m-frozen").entries[1].gates if gate.evaluation)
+    shown = html.unescape(body)
+    assert signed.data_digest in shown and "[north]" not in body
+    assert [f"| {' | '.join(row)} |" in shown for row in signed.table()] == [True] * 4
 
 
 def test_an_approval_deploys_and_the_next_run_catches_up_a_place_that_was_down(shop, tmp_path):

@@ -19,6 +19,14 @@ from tests.registry.shop import build
 GOOD, BLIND = [[2], [2], [0]], [[2], [0], [0]]
 """Weights for `churn`. The second does not see x_1, which matters only in the north."""
 
+POLICY = """
+[models.m.policy.aliases.production.evaluation]
+data = "holdout.csv"
+label = "churned"
+slices = ["region"]
+metrics.accuracy = { min = 0.8, max_drop = 0.05 }
+"""
+
 
 def write_onnx(bundle, weights, last="Sigmoid", batch=None):
     """Add the variant, and serve it."""

@@ -11,17 +11,9 @@ import pytest
 import coldchain
 from coldchain_registry.bundle.digests import file_digest
 from coldchain_registry.publish import exports
-from tests.evaluation.linear import BLIND, GOOD, Models, churn, run
+from tests.evaluation.linear import BLIND, GOOD, POLICY, Models, churn, run
 from tests.models import register
 from tests.registry.shop import configure, findings, moves
-
-POLICY = """
-[models.m.policy.aliases.production.evaluation]
-data = "holdout.csv"
-label = "churned"
-slices = ["region"]
-metrics.accuracy = { min = 0.8, max_drop = 0.05 }
-"""
 
 
 def evaluation_gate(promotion):

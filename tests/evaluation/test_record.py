@@ -12,8 +12,7 @@ import pytest
 import coldchain
 from coldchain_registry.bundle.digests import file_digest
 from coldchain_registry.publish import exports
-from tests.evaluation.linear import BLIND, GOOD, churn
-from tests.evaluation.test_gate import POLICY
+from tests.evaluation.linear import BLIND, GOOD, POLICY, churn
 from tests.registry.shop import configure
 
 HOSTILE = "</td><script>document.title='run'</script><img src=x> {{ 7*7 }}"

@@ -11,6 +11,7 @@ from coldchain_registry.errors import CheckFailed
 from coldchain_registry.mlflow.model_uri import ModelUri
 
 if TYPE_CHECKING:
+    from coldchain_registry.promotion.evaluation.figures import Evaluation
     from coldchain_registry.reconcile.planning import Step
 
 APPROVAL_DAG = "approve_promotion"
@@ -65,22 +66,20 @@ def approval_requests(call: Call, steps: Iterable["Step"]) -> list[dict[str, Any
 
 
 def _review(call: Call) -> dict[str, str]:
+    from coldchain.workflows.evaluate import evaluator
     from coldchain_registry.reconcile.following import try_step
 
     services, step = call.services, _open_step(call)
     policy = services.settings.watch(step.model).policy.gates(step.alias)
-    promotion = try_step(services.registry, step, policy, None, call.by, None)
+    promotion = try_step(services.registry, step, policy, None, call.by, None, evaluator(services))
     call.show(ModelUri(promotion.name, promotion.version))
     source = f"{step.model} version {step.status.source.number}, which is now {step.followed}"
     holder = f"version {promotion.previous_version}" if promotion.previous_version else "no version"
-    gates = [
-        f"| {_text(gate.gate)} | {gate.verdict} | {_text(gate.detail)} |"
-        for gate in promotion.gates
-        if gate.gate != "approval"
-    ]
+    gates = [[gate.gate, gate.verdict, gate.detail] for gate in promotion.gates if gate.gate != "approval"]
     paragraphs = [
         _text(f"It was frozen from {source}. At present {holder} holds {step.alias}."),
-        "\n".join(["| gate | verdict | detail |", "|---|---|---|", *gates]),
+        _table([["gate", "verdict", "detail"], *gates]),
+        *(_figures(gate.evaluation) for gate in promotion.gates if gate.evaluation),
         "The gates run again after your answer.",
         f"[Open this version in MLflow]({call.operator.link})" if call.operator.link else "",
     ]
@@ -118,6 +117,17 @@ def _open_step(call: Call) -> "Step":
         if step.id == params["request"]:
             return step
     raise AirflowSkipException("This request is no longer open: the source alias or the promoted one has moved since.")
+
+
+def _figures(evaluation: "Evaluation") -> str:
+    against = f", against {evaluation.baseline.uri}" if evaluation.baseline else ""
+    title = f"The {evaluation.candidate.variant} variant on {evaluation.data}{against}"
+    return f"{_text(f'{title}. The data has the SHA-256 {evaluation.data_digest}.')}\n\n{_table(evaluation.table())}"
+
+
+def _table(rows: list[list[str]]) -> str:
+    header, *lines = (f"| {' | '.join(map(_text, row))} |" for row in rows)
+    return "\n".join([header, "|---" * len(rows[0]) + "|", *lines])
 
 
 def _text(text: str) -> str:

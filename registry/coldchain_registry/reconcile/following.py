@@ -71,7 +71,7 @@ def try_step(
     signer: Signer | None,
     by: str,
     approved_by: str | None,
-    evaluate: Evaluator | None = None,
+    evaluate: Evaluator,
 ) -> Promotion:
     """Promote the step's export, registering it again if MLflow has lost it. With no signer, only the gates run."""
     source = step.status.source
