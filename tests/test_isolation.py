@@ -7,13 +7,21 @@ from pathlib import Path
 
 import pytest
 
-from coldchain.isolation import ChildCrashed, ChildRaised, run_isolated
+from coldchain.isolation import ChildCrashed, ChildRaised, reusing_children, run_isolated
 from coldchain_registry import OutOfResources, UsageError
 from coldchain_registry.store import open_store
 
 
 def in_child(function, *arguments, seconds=60):
     return run_isolated(function, *arguments, what="The job", seconds=seconds)
+
+
+def test_a_child_is_reused_only_on_request():
+    with reusing_children():
+        (pid,) = {in_child(os.getpid) for _ in range(2)}
+    assert pid != os.getpid() and in_child(os.getpid) != pid
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
 
 
 def test_the_child_gets_no_secret(monkeypatch):

@@ -8,6 +8,7 @@ from coldchain.api.promote import promote
 from coldchain.api.report import report
 from coldchain.config.requirements import reporting_missing_frameworks
 from coldchain.config.settings import Config, ModelSettings, Settings
+from coldchain.isolation import reusing_children
 from coldchain.workflows.services import Services
 from coldchain_registry.audit import Audit
 from coldchain_registry.bundle import Record
@@ -45,13 +46,14 @@ def demo(*, config: Config = None) -> Demo:
 
         uri, accuracy = digits.train()
         log.info("Training another, on labels in which ones and sevens are swapped")
-        worse_uri, worse_accuracy = digits.train(mislabelled=True)
+        worse_uri, worse_accuracy = digits.train(epochs=5, mislabelled=True)
     services.home.mkdir(parents=True, exist_ok=True)
     digits.save_holdout(holdout)
     settings = _with_evaluation(services.settings, holdout)
-    exported, worse = export(uri, config=settings), export(worse_uri, config=settings)
-    promotion = promote(exported.name, exported.version, "production", reason="The demo", config=settings)
-    refusal = promote(worse.name, worse.version, "production", dry_run=True, config=settings)
+    with reusing_children():
+        exported, worse = export(uri, config=settings), export(worse_uri, config=settings)
+        promotion = promote(exported.name, exported.version, "production", reason="The demo", config=settings)
+        refusal = promote(worse.name, worse.version, "production", dry_run=True, config=settings)
     return Demo(
         accuracy=accuracy,
         export=exported,

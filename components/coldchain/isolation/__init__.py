@@ -11,8 +11,9 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any, get_type_hints
 
@@ -112,12 +113,30 @@ class Child:
         return process, noise
 
 
+_reused: ContextVar[dict[Path | None, Child] | None] = ContextVar("children", default=None)
+
+
 def run_isolated(
     function: Callable[..., Any], *arguments: Any, what: str, seconds: float, python: Path | None = None
 ) -> Any:
-    """Make one call in a child of its own."""
+    """Make one call in a child of its own, unless this is within `reusing_children`."""
+    if (children := _reused.get()) is not None:
+        return children.setdefault(python, Child(python=python)).call(function, *arguments, what=what, seconds=seconds)
     with closing(Child(python=python)) as child:
         return child.call(function, *arguments, what=what, seconds=seconds)
+
+
+@contextmanager
+def reusing_children() -> Iterator[None]:
+    """Keep one child for all calls, which imports TensorFlow once. Only for models that may see each other's traces."""
+    children: dict[Path | None, Child] = {}
+    token = _reused.set(children)
+    try:
+        yield
+    finally:
+        _reused.reset(token)
+        for child in children.values():
+            child.close()
 
 
 def _relay(events: IO[bytes]) -> dict[str, Any] | None:
