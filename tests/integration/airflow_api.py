@@ -6,6 +6,7 @@ from tests.integration.stack import wait_for
 
 REGISTRY_DAG = "promote_on_registry_change"
 APPROVAL_DAG = "approve_promotion"
+_WAITING = ("awaiting_input", "deferred")  # the second before Airflow 3.3
 
 
 class Airflow:
@@ -18,7 +19,7 @@ class Airflow:
         headers = {"Authorization": f"Bearer {self.token}"}
         answer = requests.request(method, f"{self.url}/api/v2/{path}", json=body or None, headers=headers, timeout=120)
         assert answer.ok, answer.text
-        return answer.json()
+        return answer.json() if answer.content else None
 
     def get(self, path):
         return self.call("GET", path)
@@ -50,7 +51,7 @@ class Airflow:
     def requests(self):
         """The approvals that wait for an answer, by subject."""
         details = self.get(f"dags/{APPROVAL_DAG}/dagRuns/~/hitlDetails?response_received=false")["hitl_details"]
-        return {detail["subject"]: detail for detail in details if detail["task_instance"]["state"] == "awaiting_input"}
+        return {detail["subject"]: detail for detail in details if detail["task_instance"]["state"] in _WAITING}
 
     def answer(self, request, option):
         self.call("PATCH", f"{_path(request['task_instance'])}/-1/hitlDetails", chosen_options=[option])

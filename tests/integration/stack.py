@@ -80,10 +80,10 @@ class Stack:
         self.start("mlflow")
         self.wait_until_up("mlflow")
 
-    def start_airflow(self):
+    def start_airflow(self, services=("api-server", "dag-processor", "scheduler", "triggerer", *WORKERS)):
         redis = self.compose["services"]["redis"]["command"][1:]
         self._spawn("redis", [self.programs["redis-server"], *redis, "--bind", "127.0.0.1", "--port", self.ports[6379]])
-        for name in ("api-server", "dag-processor", "scheduler", "triggerer", *WORKERS):
+        for name in services:
             self.start(name)
         self.wait_until_up("api-server")
 

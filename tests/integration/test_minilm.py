@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +9,15 @@ import onnx
 import pytest
 
 import coldchain
+from tests.stacks.environments import OLD_TENSORFLOW, environment
 
 pytestmark = pytest.mark.integration
 
-TRAINING = ("tensorflow-cpu==2.15.1", "transformers==4.49.0", "mlflow-skinny==2.17.2", "pandas", "setuptools<80")
 TARGETS = ("onnx", "litert", "openvino", "tfjs")
 
 
 def test_every_variant_of_minilm_gives_the_trained_embeddings(tmp_path, monkeypatch):
-    uv, python = Path(sys.executable).with_name("uv"), tmp_path / "training/bin/python"
-    subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, "training"], check=True)
-    subprocess.run([uv, "pip", "install", "--quiet", "--python", python, *TRAINING], check=True)
+    python = environment("minilm", *OLD_TENSORFLOW, "transformers==4.49.0")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")

@@ -10,9 +10,21 @@ ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / ".tools" / "environments"
 
 # MLflow 2.17 imports pkg_resources, and a name that SQLAlchemy 2.1 removed.
-OLD_MLFLOW = ("mlflow==2.17.2", "setuptools<80", "sqlalchemy<2.1")
+OLD_MLFLOW = ("mlflow==2.17.2", "setuptools<80", "sqlalchemy<2.1", "boto3")
 OLD_MLFLOW_CLIENT = ("mlflow-skinny==2.17.2", "setuptools<80")
 OLD_TENSORFLOW = ("tensorflow-cpu==2.15.1", *OLD_MLFLOW_CLIENT, "pandas")
+# Each Airflow comes with the packages of its day, as it does for those who install it with its constraints.
+AIRFLOWS = {
+    "2.10": (
+        "apache-airflow==2.10.5",
+        "apache-airflow-providers-amazon",
+        *OLD_MLFLOW_CLIENT,
+        "--exclude-newer=2025-10-20",
+    ),
+    "3.0": ("apache-airflow==3.0.6", "--exclude-newer=2025-10-20"),
+    "3.1": ("apache-airflow==3.1.8", "--exclude-newer=2026-03-20"),
+    "3.2": ("apache-airflow==3.2.1", "--exclude-newer=2026-05-10"),
+}
 
 
 def environment(name, *packages, python=sys.executable):
@@ -38,6 +50,10 @@ def environment(name, *packages, python=sys.executable):
 def skinny(*extras):
     """coldchain-skinny from this repository, as a package for `environment`."""
     return f"{ROOT / 'skinny'}[{','.join(extras)}]" if extras else str(ROOT / "skinny")
+
+
+def airflow_environment(version):
+    return environment(f"airflow-{version}", skinny("airflow"), *AIRFLOWS[version])
 
 
 def _uv(*arguments):
