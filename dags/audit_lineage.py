@@ -19,7 +19,7 @@ from coldchain.airflow.compat import Param, dag
         "model": Param(None, type=["null", "string"], description="One exported model, such as digits-frozen."),
         "replay": Param(False, type="boolean", description="Also run each variant on its stored probes."),
     },
-    tags={"coldchain"},
+    tags=["coldchain"],
     doc_md=__doc__,
 )
 def audit_lineage() -> None:

@@ -17,7 +17,7 @@ from coldchain.airflow.compat import Param, dag
     catchup=False,
     max_active_runs=1,
     params={"grace_hours": Param(24, type="number", minimum=0, description="Longer than any export takes.")},
-    tags={"coldchain"},
+    tags=["coldchain"],
     doc_md=__doc__,
 )
 def nightly() -> None:

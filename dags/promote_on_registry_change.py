@@ -27,7 +27,7 @@ from coldchain.airflow.compat import Param, dag
             20, type="integer", minimum=1, maximum=1024, description="The most that this run exports."
         ),
     },
-    tags={"coldchain"},
+    tags=["coldchain"],
     doc_md=__doc__,
 )
 def promote_on_registry_change() -> None:

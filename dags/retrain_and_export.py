@@ -27,7 +27,7 @@ def train(params: Any = None) -> str:
     catchup=False,
     max_active_runs=1,
     params={"epochs": Param(10, type="integer", minimum=1)},
-    tags={"coldchain"},
+    tags=["coldchain"],
     doc_md=__doc__,
 )
 def retrain_and_export() -> None:

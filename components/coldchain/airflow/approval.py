@@ -34,7 +34,7 @@ def approval_dag(config: str | None = None, signing_queue: str | None = None, **
         is_paused_upon_creation=False,
         max_active_runs=_MAX_OPEN_REQUESTS,
         params={"model": Param("", type="string"), "request": Param("", type="string")},
-        tags={"coldchain"},
+        tags=["coldchain"],
     ) as dag:
         review = ColdchainOperator(task_id="review", step=_review, config=config, with_key=True, multiple_outputs=True)
         question: Any = review.output
