@@ -128,10 +128,12 @@ class LocalAirflow:
         return [state for (state,) in self.query(_STATES, dag, task)]
 
     def wait_for_success(self, dag):
+        """Of the DAG's first run."""
+
         def ended():
-            states = {state for (state,) in self.query("SELECT state FROM dag_run WHERE dag_id = ?", dag)}
-            assert "failed" not in states, self.logs(dag)
-            return "success" in states
+            states = self.query("SELECT state FROM dag_run WHERE dag_id = ? ORDER BY id LIMIT 1", dag)
+            assert states != [("failed",)], self.logs(dag)
+            return states == [("success",)]
 
         wait_for(dag, ended, 900)
 
