@@ -131,7 +131,7 @@ def test_the_two_packages_and_the_builders_pins_agree():
     full, skinny = (tomllib.loads((ROOT / name / "pyproject.toml").read_text())["project"] for name in ("", "skinny"))
     assert full["version"] == skinny["version"] == metadata.version("coldchain")
     only_skinny = {Requirement(item).name for item in set(skinny["dependencies"]) - set(full["dependencies"])}
-    assert only_skinny == {"mlflow-skinny", "sqlalchemy", "alembic", "ml-dtypes"}  # MLflow and TensorFlow bring these
+    assert only_skinny == {"mlflow-skinny", "sqlalchemy", "alembic", "ml-dtypes", "numpy"}
     for extra, packages in skinny["optional-dependencies"].items():
         assert set(packages) <= set(full["optional-dependencies"][extra])
     pins, tested = (
