@@ -3,6 +3,7 @@
 Run it as `python -m benchmarks.evaluation`. The models are linear and in ONNX, so the cost is the evaluation's own.
 """
 
+import os
 import sys
 import tempfile
 from contextlib import chdir
@@ -16,7 +17,7 @@ from coldchain.config.evaluation import EvaluationJob, Subject
 from coldchain.config.job import Machine
 from coldchain_registry.promotion.evaluation.options import EvaluationOptions
 
-SHAPES = ((10_000, 10), (100_000, 10), (1_000_000, 10), (1_000_000, 40))
+SHAPES = ((10_000, 5), (1_000_000, 5), (1_000_000, 25))
 _ROWS_AT_ONCE = 10_000
 
 
@@ -39,6 +40,11 @@ def evaluate_here() -> None:
     assert accuracy.interval and accuracy.interval[1] < 0
 
 
+def _processor_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def main() -> None:
     from tests.evaluation.linear import folder
 
@@ -49,11 +55,18 @@ def main() -> None:
                 write_data(rows, width)
                 folder("old", np.ones((width, 1)))
                 folder("new", np.linspace(0, 2, width)[:, None])
+            before = _processor_seconds()
             cost, size = run_module("benchmarks.evaluation", scratch), Path(scratch, "data.csv").stat().st_size
         table.append(
-            [f"{rows:,}", str(width), f"{size / 2**20:.0f} MiB", f"{cost.seconds:.0f} s", f"{cost.peak_mb:.0f} MiB"]
+            [
+                f"{rows:,}",
+                str(width),
+                f"{size / 2**20:.0f} MiB",
+                f"{_processor_seconds() - before:.0f} s",
+                f"{cost.peak_mb:.0f} MiB",
+            ]
         )
-    print_table(["rows", "features", "file", "time", "peak memory"], table)
+    print_table(["rows", "features", "file", "processor time", "peak memory"], table)
 
 
 if __name__ == "__main__":

@@ -68,6 +68,14 @@ def test_what_is_wrong_is_named(text, options, message):
     assert Path("d.csv").read_text() == text
 
 
+def test_a_slice_is_one_however_its_value_was_typed(caplog):
+    towns = ["Le Pré", "Le  Pre\u0301", "\uff2ce\xa0Pré", "LE PRÉ", ""]
+    Path("d.csv").write_text("a,b,c,y,town\n" + "".join(f"1,0,0,1,{town}\n" for town in towns), encoding="utf-8")
+    found = evaluate(folder("m", GOOD), slices=["town"], metrics=["accuracy"]).slices
+    assert {item.name: item.rows for item in found} == {"town=(empty)": 1, "town=LE PRÉ": 1, "town=Le Pré": 3}
+    assert "differ only in case" in caplog.text
+
+
 def test_arrays_with_one_hot_labels_and_with_none():
     np.savez("d.npz", x=np.eye(3), y=np.eye(3)[[0, 1, 1]])
     model = folder("m", np.eye(3), "Softmax")

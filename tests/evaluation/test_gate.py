@@ -31,6 +31,7 @@ def held(models):
     return models
 
 
+@pytest.mark.slow
 def test_a_model_trained_on_flipped_labels_is_kept_out_whatever_it_logged(services, monkeypatch, cli):
     import keras
     from sklearn.datasets import load_breast_cancer
@@ -134,6 +135,11 @@ def test_a_holder_that_cannot_run_blocks_only_comparisons(held):
 def test_the_variant_is_the_one_that_will_be_served(held):
     held.export(GOOD)
     assert evaluation_gate(coldchain.history("m-frozen").entries[0]).evaluation.candidate.variant == "onnx"
+    layouts = 'deploy = [{ to = "a", layout = "triton" }, { to = "b", layout = "tfserving" }]'
+    configure(f"[models.m.policy.aliases.production]\n{layouts}{POLICY}")
+    gates = coldchain.promote("m-frozen", 2, "production", dry_run=True).gates
+    assert [gate.verdict for gate in gates if gate.gate == "evaluation"] == ["pass", "fail"]
+    assert gates[-1].detail.startswith("the savedmodel variant is to be judged")
     configure(POLICY + 'variant = "onnx-int8"')
     gate = evaluation_gate(coldchain.promote("m-frozen", 2, "production", dry_run=True))
     assert (gate.verdict, gate.detail) == ("fail", "the onnx-int8 variant is to be judged, and this export has none")

@@ -68,6 +68,8 @@ def test_a_moment_and_a_period(three_moves):
     assert held(coldchain.report("m-frozen")) == [(1, second), (2, third), (1, None)]
     assert held(coldchain.report("m-frozen", at=second)) == [(2, None)]
     assert held(coldchain.report("m-frozen", since=second)) == [(2, third), (1, None)]
+    (back,) = coldchain.report("m-frozen", "back.html", at=third).releases
+    assert [item.entry for item in back.earlier] == three_moves[:1] and "Entry 1: " in Path("back.html").read_text()
     between = first + (second - first) / 2
     assert held(coldchain.report("m-frozen", since=between, at=second)) == [(1, second), (2, None)]
     assert held(coldchain.report("m-frozen", "empty.html", at="2001-01-01")) == []

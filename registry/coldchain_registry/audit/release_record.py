@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 from coldchain_registry.audit.findings import Audit
 from coldchain_registry.bundle import PROVENANCE_FILE, Checks, Manifest, Record
@@ -41,6 +42,8 @@ class Release(Record):
     built: Invocation | None = None
     files: FileDigests = {}
     deployments: list[Deployment] = []
+    earlier: list[Tenure] = []
+    """Promotions from before the record's time, to which a rollback in it went back."""
 
 
 class ReleaseRecord(Record):
@@ -70,19 +73,28 @@ def release_record(
     made = max([datetime.now(UTC), *(entry.time for entry in log.entries[-1:])])
     end = min(at.end, made) if at else made
     start = since.time if since else None if at else min([made, *(entry.time for entry in log.entries[:1])])
-    timeline = [item for item in _tenures(log, end) if item.until is None or (start and item.until > start)]
+    tenures = _tenures(log, end)
+    timeline = [item for item in tenures if item.until is None or (start and item.until > start)]
     numbers = {key: group[0].number for key, group in exports.by_bundle(registry.tracking.versions(name)).items()}
     written = [item for item in deployments(registry.store, name) if item.time <= end]
     holders = {item.entry.holder.bundle: item.entry.holder for item in timeline}
+    earlier = _rolled_back_to(tenures, timeline)
+    releases = [
+        Release(
+            holder=holder,
+            version=numbers.get(bundle),
+            deployments=[item for item in written if item.bundle == bundle],
+            earlier=[item for item in earlier if item.entry.holder.bundle == bundle],
+        )
+        for bundle, holder in holders.items()
+    ]
     return ReleaseRecord(
         name=name,
         made=made,
         since=start,
         at=min(at.time, made) if at else made,
         timeline=timeline,
-        releases=in_parallel(
-            lambda item: _release(registry, item, numbers.get(item.bundle), written), holders.values()
-        ),
+        releases=in_parallel(partial(_with_bundle, registry), releases),
         later_that_day=at.later_that_day(log.entries) if at else [],
         head=log.head,
         log_problems=log.problems,
@@ -101,12 +113,21 @@ def _tenures(log: Log, end: datetime) -> list[Tenure]:
     return tenures[::-1]
 
 
-def _release(registry: Registry, holder: Holder, version: int | None, written: Sequence[Deployment]) -> Release:
-    known = Release(
-        holder=holder, version=version, deployments=[item for item in written if item.bundle == holder.bundle]
-    )
+def _rolled_back_to(tenures: Sequence[Tenure], timeline: Sequence[Tenure]) -> list[Tenure]:
+    """The promotions that the timeline lacks and its rollbacks rest on, since only they have gates and an approver."""
+    shown, promotions, found = {item.entry.sequence for item in timeline}, {}, {}
+    for tenure in tenures:
+        entry = tenure.entry
+        if entry.action == "promote":
+            promotions[entry.alias, entry.holder.bundle] = tenure
+        elif entry.sequence in shown and (promotion := promotions.get((entry.alias, entry.holder.bundle))):
+            found[promotion.entry.sequence] = promotion
+    return [found[sequence] for sequence in sorted(found.keys() - shown)]
+
+
+def _with_bundle(registry: Registry, known: Release) -> Release:
     try:
-        bundle = read_signed(registry, record := holder_record(registry.store, holder))
+        bundle = read_signed(registry, record := holder_record(registry.store, known.holder))
         built = read_invocation(read_file(registry.store, record, PROVENANCE_FILE))
     except VerificationFailed as error:
         return known.model_copy(update={"problem": str(error)})

@@ -102,7 +102,8 @@ def _changed(candidate: Predictions, baseline: Predictions) -> Array:
     """Which predictions differ. Numbers do if they are further apart than two correct exports may be."""
     if candidate.classes:
         return np.asarray(candidate.predicted != baseline.predicted)
-    return np.abs(candidate.predicted - baseline.predicted) > FLOAT32_TOLERANCE * largest(baseline.predicted)
+    moved = np.abs(candidate.predicted - baseline.predicted)
+    return np.asarray(moved > FLOAT32_TOLERANCE * largest(baseline.predicted))
 
 
 def _figures(metrics: Mapping[str, Metric], models: list[Predictions], resamples: int) -> dict[str, Figure]:

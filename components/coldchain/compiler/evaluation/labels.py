@@ -1,6 +1,8 @@
 """What the labels say: the task, and each row's class or number."""
 
+import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +13,8 @@ from coldchain.compiler.evaluation.running import Run, as_text
 from coldchain.runtimes.arrays import Array, is_float
 from coldchain_registry.errors import UsageError
 from coldchain_registry.promotion.evaluation.options import EvaluationOptions, Task
+
+log = logging.getLogger(__name__)
 
 MAX_CLASSES = 100_000
 _WHOLE = re.compile(r"\+?(-?[0-9]{1,18})(?:[.,]0{1,2}|[.,]0{4,}|\.0+e\+00)?")
@@ -66,7 +70,7 @@ def read_truth(run: Run, options: EvaluationOptions, regression: bool | None) ->
 
 def class_places(names: Iterable[str], classes: Sequence[str]) -> list[int]:
     """Each name's place among `classes`, or -1."""
-    exact = {name: place for place, name in enumerate(classes)}
+    exact = {as_text(name): place for place, name in enumerate(classes)}
     alike = {class_key(name): place for name, place in exact.items()}
     return [exact.get(name, alike.get(class_key(name), -1)) for name in names]
 
@@ -77,6 +81,9 @@ def slice_rows(run: Run, column: str) -> dict[str, Array]:
     groups = np.split(np.argsort(codes, kind="stable").astype(np.uint32), np.cumsum(np.bincount(codes))[:-1])
     if long := [value for value in values if len(value) > _NAME_LENGTH]:
         raise UsageError(f"The slice column {column!r} has a value over {_NAME_LENGTH} characters: {_some(long[:1])}.")
+    spellings = Counter(value.casefold() for value in values)
+    if alike := [value for value in values if spellings[value.casefold()] > 1]:
+        log.warning("The slices %s of %r differ only in case, and are judged apart.", _some(alike), column)
     pairs = sorted(zip(values, groups, strict=True), key=lambda pair: _natural(pair[0]))
     return dict(pairs)
 
@@ -123,7 +130,7 @@ def _numbers(run: Run, label: str) -> Array:
         if block.dtype.kind in "biuf":
             values = block.astype(np.float64)
         else:
-            texts = list(map(as_text, block.tolist()))
+            texts = block.astype("T").tolist()
             if "" in texts:
                 raise UsageError(f"{place(texts.index(''))} is empty.")
             values = reader.read(texts, place)

@@ -153,7 +153,7 @@ def _own_metric(text: str) -> Metric:
     def compute(model: Predictions) -> float:
         arrays = [model.labels, model.predicted, model.scores][: 2 + needs_scores]
         try:
-            return float(function(*map(np.copy, arrays)))  # it may change what it is given
+            return float(function(*(np.array(item) for item in arrays)))  # it may change what it is given
         except MemoryError:
             raise
         except Exception as error:

@@ -81,9 +81,8 @@ def _named_classes(answers: Array, truth: Truth, options: EvaluationOptions, wha
     """Each answer's class. One that no label has is numbered after the last, and so is always wrong."""
     values, codes = np.unique(answers, return_inverse=True)
     names = [as_text(value) for value in values.tolist()]
-    places = class_places(names, truth.classes)
-    if options.classes and answers.dtype != object and min(places) < 0:
-        places = class_places(names, [str(number) for number in range(len(truth.classes))])
+    numbered = options.classes and answers.dtype != object
+    places = class_places(names, [str(number) for number in range(len(truth.classes))] if numbered else truth.classes)
     if max(places) < 0 or (min(places) < 0 and (options.classes or truth.task == "binary")):
         raise UsageError(
             f"{what} gives the class {names[places.index(-1)][:40]!r}, which is unknown to the labels. "

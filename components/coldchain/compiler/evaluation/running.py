@@ -1,7 +1,9 @@
 """Running one variant over a labelled file. Only labels, slices and one output are kept."""
 
 import logging
+import unicodedata
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -131,5 +133,8 @@ class _Slicer:
         self.codes.append(np.array(codes, np.uint16))
 
 
+@lru_cache(maxsize=4 * MAX_SLICES, typed=True)
 def as_text(cell: object) -> str:
-    return (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
+    """A label or a slice's value, in one form however its spaces and accents were typed."""
+    text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    return " ".join(unicodedata.normalize("NFKC", text).split())

@@ -64,7 +64,7 @@ def per_class(model: Predictions, kind: str, average: str) -> Weighted:
         right, true, given = counts(weights)
         values = np.nan_to_num(right / {"precision": given, "recall": true, "f1": (true + given) / 2}[kind])
         if average == "binary":
-            return values[:, 1]
+            return np.asarray(values[:, 1])
         return np.asarray(np.average(values, axis=1, weights=true if average == "weighted" else true + given > 0))
 
     return compute

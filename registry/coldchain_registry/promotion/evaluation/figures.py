@@ -34,7 +34,8 @@ class Slice(Record):
 
     @property
     def name(self) -> str:
-        return "all rows" if self.column is None else f"{self.column}={self.value}"
+        value = self.value or "(empty)"
+        return "all rows" if self.column is None else f"{self.column}={value if value.isprintable() else repr(value)}"
 
 
 class EvaluatedModel(Record):
