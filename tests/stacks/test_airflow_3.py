@@ -56,6 +56,7 @@ def test_a_moved_alias_wakes_the_dag_and_ends_in_a_promotion(version, old_shop, 
 
         airflow.unpause(REGISTRY_DAG)
         airflow.wait_for_success(REGISTRY_DAG)  # the hourly sweep, which has nothing to do
+        airflow.run("airflow", "dags", "reserialize")  # a DAG gets its triggers when it is parsed unpaused
         services.enter_context(airflow.service("triggerer", "--skip-serve-logs"))
         shop.client.set_registered_model_alias("m", "champion", "1")
         wait_for("the promotion", lambda: shop.aliases().get("staging") == 1)

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from airflow.triggers.base import TriggerEvent
+from asgiref.sync import sync_to_async
 
 from coldchain.airflow.compat import HAS_TRIGGERS, BaseEventTrigger, cron_or_asset, watched_asset
 from coldchain.airflow.connections import read_connections
@@ -37,7 +38,8 @@ class RegistryTrigger(BaseEventTrigger):
         quiet_for = 0.0
         while True:
             try:
-                pending = await asyncio.to_thread(self._poll)
+                # From a plain thread, Airflow 3.0 would fetch a connection on a second loop, and its triggerer die.
+                pending = await sync_to_async(self._poll, thread_sensitive=False)()
             except Exception as error:  # a trigger that raises is restarted at once, in a tight loop
                 failures += 1
                 wait = _backoff(self.poll_seconds, failures - 1)
