@@ -3,6 +3,7 @@
     python -m benchmarks.soak [OPERATIONS [SEED]]
 
 The seed fixes each operation's kind, model and faults. How the processes interleave is up to the machine.
+An interrupt ends the operations early, and what was done is still checked.
 """
 
 import logging
@@ -180,7 +181,10 @@ def run(operations: int, seed: int) -> list[str]:
     """Soak the servers that the environment names, print the figures, and return all that went wrong."""
     soak, started = Soak(operations, seed), time.perf_counter()
     with ThreadPoolExecutor(PROCESSES) as pool:
-        list(pool.map(soak.work, range(PROCESSES)))
+        try:
+            list(pool.map(soak.work, range(PROCESSES)))
+        except KeyboardInterrupt:
+            list(soak.pending)
     minutes = (time.perf_counter() - started) / 60
     os.environ.update(soak.keys.environment)
     mended, swept = coldchain.reconcile(), coldchain.gc(delete=True, grace_hours=0)

@@ -124,9 +124,18 @@ def resolve_trust(
 
     # The newest key goes first, so that a key is known to be revoked before its own statements are looked at.
     roots = sorted({signed.signer for signed in statements} & listed.keys())
-    roots.sort(key=cmp_to_key(newest_first))
+    if _is_contested(roots, statements):  # since asking which key is older reads the store
+        roots.sort(key=cmp_to_key(newest_first))
     roots.sort(key=lambda key: any(signed.statement.revoked == key for signed in pinned))
     for root in roots:
         if root not in revoked:
             follow([root], listed[root])
     return Trust(listed, revoked)
+
+
+def _is_contested(roots: Collection[str], statements: Sequence[SignedStatement]) -> bool:
+    """Whether the order of the roots can matter: one is itself revoked, or two keys revoke a signer of statements."""
+    revokers: dict[str, set[str]] = {signed.signer: set() for signed in statements}
+    for signed in statements:
+        revokers.get(signed.statement.revoked, set()).add(signed.signer)
+    return any(len(keys) > (0 if signer in roots else 1) for signer, keys in revokers.items())

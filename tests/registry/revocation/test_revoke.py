@@ -11,6 +11,9 @@ import pytest
 
 import coldchain
 from coldchain_registry.bundle.digests import folder_digests
+from coldchain_registry.signing.keys import SigningKey
+from coldchain_registry.signing.statements import SignedStatement, Statement
+from coldchain_registry.signing.trust import resolve_trust
 from tests.registry.revocation_scene import PRODUCTION, Scene, revoke, served, slot
 from tests.registry.shop import findings, moves
 
@@ -165,3 +168,17 @@ def test_a_holder_that_is_left_out_is_a_finding_until_it_is_replaced(scene):
         served()
     coldchain.rollback("m-frozen", "production")
     assert served() == 2 and findings() == []
+
+
+def test_two_listed_keys_that_each_revoked_another_cost_no_reading_of_the_store():
+    keys = [SigningKey.generate() for _ in range(4)]
+
+    def statement(signer, revoked):
+        said = Statement(revoked=keys[revoked].id, public_key=None, time=datetime.now(UTC), by="", reason="")
+        return SignedStatement.sign(said, keys[signer])
+
+    asked, listed, found = [], {key.id: key.public_pem for key in keys[2:]}, [statement(2, 0), statement(3, 1)]
+    trust = resolve_trust(listed, found=found, is_older=lambda *pair: bool(asked.append(pair)))
+    assert set(trust.revoked) == {keys[0].id, keys[1].id} and asked == []
+    resolve_trust(listed, found=[*found, statement(2, 3)], is_older=lambda *pair: bool(asked.append(pair)))
+    assert (keys[2].id, keys[3].id) in asked
