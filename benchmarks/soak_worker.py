@@ -77,6 +77,7 @@ class Worker:
 
 
 def _serve(pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # an interrupt lets the call finish
     logging.disable(logging.WARNING)
     mock.patch.object(builder, "run_isolated", build).start()
     # Each call opens new clients, and would parse the description of S3's interface anew.
