@@ -8,6 +8,7 @@ import requests
 from werkzeug.security import generate_password_hash
 
 import coldchain
+from coldchain.workflows import handover
 from coldchain.workflows.polling import pending_work
 from coldchain.workflows.services import Services
 from tests.registry.shop import Shop, build, configure, findings
@@ -51,6 +52,7 @@ def server(request, tmp_path, monkeypatch):
         with closing(sqlite3.connect(tmp_path / "mlflow/users.db")) as users, users:  # each request hashes it
             users.execute("UPDATE users SET password_hash = ?", [generate_password_hash(PASSWORD, "pbkdf2:sha256:1")])
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        monkeypatch.setenv("COLDCHAIN_HOME", str(tmp_path / "home"))
         monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", PASSWORD)
         monkeypatch.setattr("coldchain.builder.run_isolated", build)
         yield server
@@ -93,9 +95,9 @@ def test_each_permission_works_or_says_what_it_lacks(server, caplog):
     admin = server.log_in("admin")
     source = admin.source("n", error="Refused")
     server.grant("second", "EDIT", model="n")
-    server.log_in("second")
+    services = server.log_in("second").services
     with pytest.raises(coldchain.Refused):
-        coldchain.export(source)
+        handover.build(services, handover.pull(services, source), "freeze")
     server.log_in("admin").write_source(admin.client.get_model_version("n", "1").run_id, {})
     second = server.log_in("second")
     assert coldchain.export(source).uri == "models:/n-frozen/1"

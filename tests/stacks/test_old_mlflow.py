@@ -88,7 +88,7 @@ def test_an_old_client_tells_apart_the_logged_models_of_a_new_server(tmp_path, m
         run, good = logged(shop, accuracy=0.9)
         _, bad = logged(shop, run, "other", accuracy=0.1)
         shop.client.create_registered_model("m")
-        shop.client.create_model_version("m", f"models:/{good}", run)
+        shop.client.create_model_version("m", f"models:/{good}", run, model_id=good)
         sources = ["models:/m/1", f"models:/{bad}", f"runs:/{run}/model"]
         output = subprocess.check_output([airflow_environment("2.10"), "-c", READ_SOURCES, uri, *sources], env=PRIVATE)
     assert json.loads(output) == [[good, {"accuracy": 0.9}], [bad, {"accuracy": 0.1}], [good, {"accuracy": 0.9}]]

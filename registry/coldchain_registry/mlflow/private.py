@@ -55,7 +55,7 @@ def addressing(tracking_uri: str, registry_uri: str) -> Iterator[dict[str, Any]]
         return
     with _global_addresses:
         before = tracking._tracking_uri, registry._registry_uri
-        tracking._tracking_uri, registry._registry_uri = tracking_uri, registry_uri
+        tracking._tracking_uri, registry._registry_uri = tracking_uri, registry_uri  # type: ignore[assignment]
         try:
             yield {}
         finally:

@@ -55,9 +55,9 @@ def pages(search: Callable[..., Any], *query: Any, size: int = 1000) -> Iterator
             return
 
 
-def _database_errors(name: str) -> tuple[type[Exception], ...]:
-    """One of SQLAlchemy's errors, if that is in use. A client of a server need not have it."""
-    return (getattr(sys.modules["sqlalchemy.exc"], name),) if "sqlalchemy.exc" in sys.modules else ()
+def _with_database_error(name: str, *others: type[Exception]) -> tuple[type[Exception], ...]:
+    """`others`, and one of SQLAlchemy's errors if that is in use. A client of a server never imports it."""
+    return (*others, getattr(sys.modules["sqlalchemy.exc"], name)) if "sqlalchemy.exc" in sys.modules else others
 
 
 class Runs:
@@ -114,12 +114,11 @@ class Runs:
             if error.error_code in _CALLER_FAULTS:
                 raise UsageError(f"MLflow at {self.place} refused the request: {reason}") from error
             raise Unavailable(f"MLflow at {self.place} is unavailable: {reason}") from error
-        except (*_database_errors("ArgumentError"), ModuleNotFoundError) as error:
-            advice = " Install mlflow, or name a server in MLFLOW_TRACKING_URI." * ("sqlalchemy" not in sys.modules)
-            raise UsageError(f"Cannot open MLflow at {self.place}: {error}.{advice}") from error
-        except (*_database_errors("DBAPIError"), requests.RequestException, BotoCoreError, ClientError) as error:
+        except _with_database_error("ArgumentError", ModuleNotFoundError) as error:
+            raise UsageError(f"Cannot open the MLflow database {self.place.rstrip(',')}: {error}") from error
+        except _with_database_error("DBAPIError", requests.RequestException, BotoCoreError, ClientError) as error:
             raise_if_shortage(error)
-            if getattr(error, "response", None) is not None and getattr(error.response, "status_code", None) == 403:
+            if getattr(getattr(error, "response", None), "status_code", None) == 403:
                 raise PermissionDenied(f"MLflow at {self.place} refused the request: {error}") from error
             raise Unavailable(f"MLflow at {self.place} is unavailable: {error}") from error
 
