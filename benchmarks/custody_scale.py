@@ -111,7 +111,9 @@ def resolving_times(folder: Path, length: int) -> list[float]:
             assert record.key == log.entries[-1].holder.key
             return (time.perf_counter() - started) * 1000
 
-        return [statistics.median(once(new=new) for _ in range(ROUNDS)) for new in (True, False)]
+        return [
+            statistics.median(once(new=new) for _ in range(rounds)) for new, rounds in ((True, ROUNDS), (False, 101))
+        ]
 
 
 def resolving(folder: Path) -> None:

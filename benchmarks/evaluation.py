@@ -1,4 +1,4 @@
-"""The time and memory of `coldchain evaluate` on two models, as the labelled CSV file grows longer and wider.
+"""The time and memory of `coldchain evaluate` on two models, as the labelled CSV file grows.
 
 Run it as `python -m benchmarks.evaluation`. The models are linear and in ONNX, so the cost is the evaluation's own.
 """
@@ -17,7 +17,7 @@ from coldchain.config.evaluation import EvaluationJob, Subject
 from coldchain.config.job import Machine
 from coldchain_registry.promotion.evaluation.options import EvaluationOptions
 
-SHAPES = ((10_000, 5), (1_000_000, 5), (1_000_000, 25))
+SHAPES = ((10_000, 25), (1_000_000, 25))
 _ROWS_AT_ONCE = 10_000
 
 

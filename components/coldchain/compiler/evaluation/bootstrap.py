@@ -11,7 +11,7 @@ from coldchain.compiler.evaluation.predictions import Predictions
 from coldchain.compiler.evaluation.weighted import Weighted
 from coldchain.runtimes.arrays import Array
 
-_WEIGHTS_AT_ONCE = 1 << 18
+_WEIGHTS_AT_ONCE = 1 << 16  # more would not fit in the processor's cache
 
 
 def resamples_for(rows: int) -> int:

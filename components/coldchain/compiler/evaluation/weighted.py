@@ -7,7 +7,6 @@ resample, which says how often each example was drawn. The tests hold every one 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from coldchain.compiler.evaluation.predictions import Predictions
 from coldchain.runtimes.arrays import Array
@@ -19,15 +18,19 @@ Ranking = Callable[[Array, Array], Array]
 
 
 def _mean(losses: Array) -> Weighted:
-    wide = losses.astype(np.float64)
-    return lambda weights: np.asarray(weights @ wide / len(wide))
+    return lambda weights: np.asarray(weights @ losses.astype(np.float64, copy=False) / len(losses))
 
 
-def _sums(groups: Array, count: int, kept: Array | bool = True) -> Weighted:
-    """The weight of each group's rows, among those that are `kept`."""
-    rows = np.flatnonzero(np.broadcast_to(kept, groups.shape)).astype(np.int32)
-    members = csr_array((np.ones(len(rows)), (groups[rows].astype(np.int32), rows)), shape=(count, len(groups)))
-    return lambda weights: np.asarray((members @ weights.T).T)
+def _sums(groups: Array, count: int) -> Weighted:
+    """The weight of each group's rows."""
+    narrow = groups.astype(np.min_scalar_type(count))
+    return lambda weights: np.array([np.bincount(narrow, row, count) for row in weights])
+
+
+def _ranks(values: Array) -> tuple[Array, Array]:
+    """The distinct values in order, and each one's place among them, in less memory than `np.unique` takes for that."""
+    distinct = np.unique(values)
+    return distinct, np.searchsorted(distinct, values)
 
 
 def accuracy(model: Predictions) -> Weighted:
@@ -37,11 +40,11 @@ def accuracy(model: Predictions) -> Weighted:
 def _counts(model: Predictions) -> Callable[[Array], tuple[Array, Array, Array]]:
     """For each class, the weight of the rows that were rightly given it, that have it, and that were given it."""
     count = model.classes + 1  # the last stands for answers that no label has
-    pairs, cells = np.unique(model.labels.astype(np.int64) * count + model.predicted, return_inverse=True)
+    pairs, cells = _ranks(model.labels.astype(np.int64) * count + model.predicted)
     labels, predicted = np.divmod(pairs, count)
     confusion = _sums(cells, len(pairs))
-    right, true, given = _sums(labels, count, labels == predicted), _sums(labels, count), _sums(predicted, count)
-    return lambda weights: (right(found := confusion(weights)), true(found), given(found))
+    true, given = _sums(labels, count), _sums(predicted, count)
+    return lambda weights: (true((found := confusion(weights)) * (labels == predicted)), true(found), given(found))
 
 
 def balanced_accuracy(model: Predictions) -> Weighted:
@@ -73,13 +76,14 @@ def per_class(model: Predictions, kind: str, average: str) -> Weighted:
 def ranked(ranking: Ranking, model: Predictions) -> Weighted:
     sides = []
     for hits, scores in model.against_the_rest():
-        distinct, ranks = np.unique(-scores, return_inverse=True)
-        sides.append((_sums(ranks, len(distinct), hits), _sums(ranks, len(distinct), ~hits)))
-    return lambda weights: np.nanmean([ranking(hits(weights), misses(weights)) for hits, misses in sides], axis=0)
+        distinct, ranks = _ranks(-scores)
+        sides.append(_sums(ranks + len(distinct) * ~hits, 2 * len(distinct)))
+    return lambda weights: np.nanmean([ranking(*np.hsplit(side(weights), 2)) for side in sides], axis=0)
 
 
 def roc_auc(hits: Array, misses: Array) -> Array:
-    return np.asarray((misses * (hits.cumsum(1) - hits / 2)).sum(1) / (hits.sum(1) * misses.sum(1)))
+    ordered = np.vecdot(misses, hits.cumsum(1)) - np.vecdot(misses, hits) / 2
+    return np.asarray(ordered / (hits.sum(1) * misses.sum(1)))
 
 
 def average_precision(hits: Array, misses: Array) -> Array:
