@@ -97,7 +97,8 @@ def test_lineage_at_a_time(three_moves):
     (then,) = coldchain.lineage("models:/m-frozen@production", at=second).exports
     assert (then.version, then.aliases, then.promotions) == (2, ["production"], [three_moves[1]])
     assert [item.aliases for item in coldchain.lineage("models:/m-frozen/1", at=second).exports] == [[]]
-    assert coldchain.lineage("models:/m/2", at=first).exports == []
+    before = then.built.started - timedelta(seconds=1)  # it is recorded to the second
+    assert [len(coldchain.lineage("models:/m/2", at=time).exports) for time in (before, second)] == [0, 1]
     with pytest.raises(coldchain.UsageError, match="MLflow keeps no history"):
         coldchain.lineage("models:/m@champion", at=first)
 
