@@ -12,7 +12,7 @@ from coldchain_registry.bundle import Checks, Manifest
 from coldchain_registry.errors import UsageError
 
 # What says which part of the source a bundle is. Trust and tolerances are never taken from the thing under test.
-_INHERITED = ("signature", "tags", "inputs", "outputs", "pins", "explicit_state")
+_INHERITED = ("signature", "tags", "inputs", "outputs", "pins", "explicit_state", "targets", "split")
 
 
 def compare(

@@ -23,6 +23,8 @@ class Target:
     precisions: tuple[str, ...] = ()
     """Those below float32."""
     takes_any_rank: bool = True
+    takes_shared_names: bool = True
+    """Whether an input and an output may have the same name."""
     runs_in_python: bool = True
     """Only then is it timed, chosen by `load` and served by MLflow."""
     exact_integer_bits: int | None = None
@@ -59,6 +61,7 @@ TARGETS = {
         runtime="coldchain.runtimes.onnx:open_onnx",
         runtime_packages=("onnxruntime",),
         writer_packages=("tf2onnx", "onnx"),
+        takes_shared_names=False,
         precisions=("float16", "int8-dynamic", "int8"),
     ),
     "litert": Target(
@@ -76,6 +79,7 @@ TARGETS = {
         runtime_packages=("openvino",),
         precisions=("float16",),
         takes_any_rank=False,
+        takes_shared_names=False,
         exact_integer_bits=24,
     ),
     "tfjs": Target(

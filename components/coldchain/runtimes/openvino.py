@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from coldchain.runtimes.arrays import Arrays, Json, Runner, keeping_types
+from coldchain.runtimes.domain import OutsideDomain
 
 
 def import_openvino() -> Any:
@@ -29,6 +30,8 @@ def open_openvino(file: Path, contract: Json, options: Json) -> AbstractContextM
 
     def run(feed: Arrays) -> Arrays:
         nonlocal request, known_shapes
+        if any(b"\0" in item for value in feed.values() if value.dtype == object for item in value.flat):
+            raise OutsideDomain("The openvino variant takes no text that holds a zero byte.")
         feed = {name: value.astype("S") if value.dtype == object else value for name, value in feed.items()}
         with lock:
             try:

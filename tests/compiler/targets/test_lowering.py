@@ -53,13 +53,13 @@ def test_onnx_keeps_float64_where_its_runtime_can():
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_a_refusal_names_the_op_its_layer_and_where_to_cut(target):
+def test_a_refusal_names_the_op_and_its_layer(target):
     def build(text):
         with tf.name_scope("parse"):
             numbers = tf.io.decode_raw(text, tf.float32)
         return tf.reshape(numbers, [-1, 2]) @ normal(2, 3)
 
-    with pytest.raises(Refused, match=r"(?s)DecodeRaw, in parse\n.*preprocessing.*--input features=parse/DecodeRaw:0"):
+    with pytest.raises(Refused, match=r"(?s)DecodeRaw, in parse\n.*graphdef runs the whole model"):
         written(case(build, {"text": [normal(2).tobytes()]}), target)
 
 

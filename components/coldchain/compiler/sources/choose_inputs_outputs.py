@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from coldchain.compiler.graph.inputs_outputs import find_tensor, pinned_value
 from coldchain.compiler.graph.model import Body
 from coldchain.compiler.graph.node import Node, Shape, Tensor, op_def
+from coldchain.compiler.sources.cut_off import drop_waits_before_cut, needed_tensors, without_superseded
 from coldchain.compiler.sources.guess_inputs_outputs import is_training_graph, likely_outputs
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import Array
@@ -68,10 +69,14 @@ def choose_contract(
     if len(set(given)) < len(given):
         raise UsageError("The same tensor is named twice among --input and --pin.")
     rest = {name: item for name, item in known.inputs.items() if Tensor.parse(item.tensor) not in given}
-    needed = _needed(body, outputs.values(), {*given, *(Tensor.parse(item.tensor) for item in rest.values())})
+    fed = {*given, *(Tensor.parse(item.tensor) for item in rest.values())}
+    if recipe.inputs:
+        drop_waits_before_cut(body, outputs.values(), fed)
+    needed = needed_tensors(body, outputs.values(), fed)
+    inputs = without_superseded(body, inputs, needed)
     cut_elsewhere = bool(recipe.inputs or recipe.outputs)
     inputs |= {name: item for name, item in rest.items() if not cut_elsewhere or Tensor.parse(item.tensor) in needed}
-    settled = {*given, *(Tensor.parse(item.tensor) for item in rest.values()), *map(Tensor, internal)}
+    settled = {*fed, *map(Tensor, internal)}
     unfed = [
         tensor for tensor in sorted(needed - settled) if body.nodes[tensor.node].op in ("Placeholder", "PlaceholderV2")
     ]
@@ -93,15 +98,3 @@ def unknown_ops(nodes: Sequence[Node]) -> Refused:
         f"it uses ops that this TensorFlow does not have: {listed}.\n"
         "  Cut them off with --input or --output, or import the package that defines them in a --custom-objects file."
     )
-
-
-def _needed(body: Body, outputs: Iterable[TensorSpec], fed: set[Tensor]) -> set[Tensor]:
-    """The tensors that computing `outputs` reads, stopping at those that are fed."""
-    wanted = {Tensor.parse(spec.tensor) for spec in outputs}
-
-    def edges(node: Node) -> list[str]:
-        wanted.update(node.inputs)
-        return [*(tensor.node for tensor in node.inputs if tensor not in fed), *node.after]
-
-    body.ancestors([tensor.node for tensor in wanted - fed], edges)
-    return wanted

@@ -15,6 +15,7 @@ from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.passes.lowering.prepare import with_functional_flow
 from coldchain.compiler.stages.front import add_front, probes_behind
+from coldchain.compiler.targets.cuts import CutMayHelp, possible_cuts
 from coldchain.compiler.targets.fixed_shapes import InputShapes, fitting_probes, shapes_to_try
 from coldchain.compiler.targets.refusals import LacksOps
 from coldchain.compiler.targets.split import originals, smallest_front, split
@@ -66,7 +67,8 @@ def convert(work: Work, machine: Machine) -> None:
             except Refused as error:  # what is skipped is signed, so it must be a fact about the model
                 shutil.rmtree(work.bundle / name, ignore_errors=True)
                 if name in recipe.targets:
-                    raise Refused(f"Cannot convert {job.source.uri} to {name}: {error}") from error
+                    cuts = error.cuts if isinstance(error, CutMayHelp) else []
+                    raise CutMayHelp(f"Cannot convert {job.source.uri} to {name}: {error}", name, cuts) from error
                 skipped[name] = str(error)
                 continue
             written = {name: full}
@@ -103,14 +105,14 @@ def _as_much_as_it_takes(whole: _Part, name: str, scratch: Path, work: Work, mac
                 raise
             if part is whole:
                 graph = with_functional_flow(graph)
-            larger = smallest_front(graph, front | originals(graph.main, error.nodes))
-            if larger is None or larger == front:
-                why = "since some of those ops come after a layer" if larger is None else "which was tried"
-                raise LacksOps(f"{error}\n  --split cannot help, {why}.") from error
-            if not work.job().recipe.split:
-                raise LacksOps(
-                    f"{error}\n  With --split, those ops stay in TensorFlow, in front of the rest."
-                ) from error
+            culprits = originals(graph.main, error.nodes)
+            larger = smallest_front(graph, front | culprits)
+            if larger is None or larger == front or not work.job().recipe.split:
+                advice = "With --split, those ops stay in TensorFlow, in front of the rest."
+                if larger is None or larger == front:
+                    why = "since some of those ops come after a layer" if larger is None else "which was tried"
+                    advice = f"--split cannot help, {why}."
+                raise CutMayHelp(f"{error}\n  {advice}", name, possible_cuts(graph, culprits, larger)) from error
         parts, front = split(graph, larger), larger
         log.info("Keeping %d nodes in TensorFlow, in front of the %s file", len(front), name)
         reference, calibration = (

@@ -1,7 +1,7 @@
 """Opening a job's source, with refusals that say which source they are about."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -38,6 +38,8 @@ class Opened:
     source: Source
     wrapper: Wrapper | None
     """The wrapper, if that is the reference."""
+    open_with: Callable[[Recipe], Source]
+    """Opens the same network again, with other inputs and outputs."""
     environment: dict[str, str] | None
     """The versions in the training environment, if the source runs there."""
 
@@ -53,8 +55,8 @@ def opened(job: Job, located: Located, network: Path) -> Iterator[Opened]:
         if (logged := located.wrapper) and located.needs_predict:  # it loads first, since it may register layers
             wrapper = wrapper_in(training, logged) if training else stack.enter_context(loaded_wrapper(logged))
         specs = partial(sample_specs, job.recipe.samples)
-        source = open_source(located, network, job.recipe, scratch, specs, training)
-        yield Opened(source, wrapper, training.versions if training else None)
+        open_with = partial(open_source, located, network, scratch=scratch, sample_specs=specs, training=training)
+        yield Opened(open_with(job.recipe), wrapper, open_with, training.versions if training else None)
 
 
 @contextmanager

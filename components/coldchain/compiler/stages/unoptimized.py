@@ -4,6 +4,7 @@ import gc
 import logging
 import tempfile
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from coldchain.compiler.sources.in_training import IN_PART, takes_part
 from coldchain.compiler.sources.locate import Located, locate
 from coldchain.compiler.sources.pyfunc import Predict
 from coldchain.compiler.sources.pyfunc_outputs import Mismatch
+from coldchain.compiler.stages.cut_samples import samples_at_cut
+from coldchain.compiler.stages.distinct_names import with_distinct_names
 from coldchain.compiler.stages.source import opened, refusing
 from coldchain.compiler.stages.wrapper import record_predict, wrapper_warnings
 from coldchain.config.job import Job
@@ -83,25 +86,29 @@ def _with_source_open(
         log.info("Freezing the %s model", source.format)
         frozen = freeze_source(source, explicit_state=recipe.explicit_state)
         grafted = attach_grafts(frozen, recipe)
-        model = grafted.model
+        model, renamed = with_distinct_names(grafted.model, recipe)
+        samples = partial(samples_at_cut, recipe, loaded.open_with)
         predict = Predict(loaded.wrapper, model.graph.contract) if loaded.wrapper else None
         found = {"format": source.format, "wrapper": located.wrapper and located.wrapper.kind}
         unoptimized = Unoptimized(
             job.source.model_copy(update=found | {"unwrapped": located.unwrapped, "environment": loaded.environment}),
             model.graph,
-            None if model is frozen else frozen.graph,
+            None if grafted.model is frozen else frozen.graph,
             frozen.initial_state,
-            wrapper_warnings(located, predict)
+            renamed
+            + wrapper_warnings(located, predict)
             + [IN_PART] * bool(recipe.source_env and takes_part(recipe) and not predict),
         )
         if reference and predict:
             log.info("Recording the outputs of the wrapper's predict")
-            unoptimized.recorded = record_predict(model, predict, located, recipe, reference)
+            unoptimized.recorded = record_predict(model, predict, located, recipe, samples, reference)
         elif reference:
             log.info("Recording the source's outputs")
             logged = located.logged(network)
             example = logged.input_example() if logged and not logged.kind else None
-            unoptimized.recorded = record_reference(model, recipe, Example(example, frozen.graph.contract), reference)
+            unoptimized.recorded = record_reference(
+                model, recipe, samples, Example(example, frozen.graph.contract), reference
+            )
             if logged and logged.flavor("tensorflow").get("model_type") == "tf2-module":
                 probes = islice(read_probes(reference, model.graph.contract), _CALLS_COMPARED)
                 require_call_agrees(source, frozen, (grafted.source_inputs(item.inputs) for item in probes))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from coldchain.compiler.checks.probes.wrapper import require_same_answers
-from coldchain.compiler.checks.reference.outputs import Example, Recorded, record_reference
+from coldchain.compiler.checks.reference.outputs import Example, Recorded, Samples, record_reference
 from coldchain.compiler.freezing.freeze import Frozen
 from coldchain.compiler.sources.locate import Located
 from coldchain.compiler.sources.mlflow_model import MlflowModel
@@ -16,14 +16,16 @@ from coldchain_registry.bundle import TensorSpec
 from coldchain_registry.errors import Refused
 
 
-def record_predict(model: Frozen, predict: Predict, located: Located, recipe: Recipe, path: Path) -> Recorded:
+def record_predict(
+    model: Frozen, predict: Predict, located: Located, recipe: Recipe, samples: Samples, path: Path
+) -> Recorded:
     """Write the answers of `predict` to `path`. Raises `Mismatch` if `model`, with its grafts, gives others."""
     assert located.wrapper
     if model.initial_state:
         raise Refused(f"its wrapper cannot be given a state, so it cannot be checked.\n  {located.unwrap_advice()}")
     try:
         model = _at_declared_shapes(model, located.wrapper.input_specs())
-        recorded = _record(replace(model, reference=predict), predict, located.wrapper, recipe, path)
+        recorded = _record(replace(model, reference=predict), predict, located.wrapper, recipe, samples, path)
         require_same_answers(model, predict, path, recipe.tolerances)
     except Mismatch as error:
         grafts = " with its grafts" if recipe.graft or recipe.pre_graft else ""
@@ -36,11 +38,13 @@ def record_predict(model: Frozen, predict: Predict, located: Located, recipe: Re
     return recorded
 
 
-def _record(model: Frozen, predict: Predict, wrapper: MlflowModel, recipe: Recipe, path: Path) -> Recorded:
+def _record(
+    model: Frozen, predict: Predict, wrapper: MlflowModel, recipe: Recipe, samples: Samples, path: Path
+) -> Recorded:
     example = Example(wrapper.input_example(), model.graph.contract)
     try:
         # The wrapper's example is for the whole model, so a pre-graft is no reason to leave it out.
-        return record_reference(model, recipe.model_copy(update={"pre_graft": None}), example, path)
+        return record_reference(model, recipe.model_copy(update={"pre_graft": None}), samples, example, path)
     except Refused as error:
         if predict.form:
             raise

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from coldchain.compiler.graph.graphdef import require_within_limit, to_graph_def
-from coldchain.compiler.graph.model import Graph
+from coldchain.compiler.graph.model import Body, Graph
+from coldchain.compiler.graph.node import Node
 from coldchain.compiler.passes.lowering.decompositions import DECOMPOSITIONS, decompositions_for
 from coldchain.compiler.targets.domain.tested_ops import RANDOM_OPS, STRUCTURAL_OPS, TESTED_OPS
 from coldchain.compiler.targets.refusals import require_ops
@@ -33,6 +34,9 @@ def run_converter(
     it takes is still refused unless it is tested or `trusted`.
     """
     require_within_limit(graph.weight_bytes())
+    untested = graph.op_counts().keys() - TESTED_OPS - STRUCTURAL_OPS - RANDOM_OPS - set(trusted)
+    if any(node.op in untested and _reads_text(body, node) for body in graph.bodies() for node in body):
+        require_ops(graph, runtime, untested, advice)  # no converter has those, and some fail on them obscurely
     with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
         lowered = Path(scratch, "lowered.pb")
         arguments = (lowered, graph.contract, file, *options)
@@ -48,3 +52,7 @@ def run_converter(
             graph.prune()
     require_ops(graph, runtime, failure.lacking, advice)
     raise Refused(f"{runtime} cannot take it: {failure.message}")
+
+
+def _reads_text(body: Body, node: Node) -> bool:
+    return any(body.dtype(tensor).name == "string" for tensor in node.inputs)

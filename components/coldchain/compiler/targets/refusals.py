@@ -1,12 +1,11 @@
 """Telling the user which ops a target lacks, where in the model they are, and what to do."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-import tensorflow as tf
-
-from coldchain.compiler.graph.model import Body, Graph
+from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Node, Tensor
 from coldchain_registry.errors import Refused
 
@@ -30,20 +29,16 @@ def require_ops(graph: Graph, runtime: str, lacking: Collection[str], advice: st
 def refuse_nodes(graph: Graph, runtime: str, culprits: Sequence[Node], advice: str = "") -> None:
     """Does nothing if there are none."""
     layers: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for node in culprits:
-        layers[node.op][node.name.rpartition("/")[0] or node.name] = None
+    for op, layer in map(_op_and_layer, culprits):
+        layers[op][layer] = None
     if not layers:
         return
     lines = [f"{op}, in {_some(list(names))}" for op, names in list(layers.items())[:_MOST_OPS]]
     if len(layers) > _MOST_OPS:
         lines.append(f"and {len(layers) - _MOST_OPS} other ops")
     guilty = {id(node) for node in culprits}
-
-    def holds(node: Node) -> bool:
-        return id(node) in guilty or any(holds(inner) for name in node.functions() for inner in graph.functions[name])
-
-    holders = [node.name for node in graph.main if holds(node)]
-    ways_out = [_cut(graph.main, holders), advice, "Or leave this target out: graphdef runs the whole model."]
+    holders = [node.name for node in graph.main if any(id(inner) in guilty for inner in graph.within(node))]
+    ways_out = [advice, "You can leave this target out: graphdef runs the whole model."]
     headline = f"{runtime} lacks ops that the model uses: {', '.join(list(layers)[:_MOST_OPS])}."
     raise LacksOps("\n  ".join([headline, *lines, *filter(None, ways_out)]), holders)
 
@@ -51,40 +46,22 @@ def refuse_nodes(graph: Graph, runtime: str, culprits: Sequence[Node], advice: s
 def require_distinct_names(graph: Graph, runtime: str) -> None:
     """For a format in which inputs and outputs share one set of names."""
     if shared := sorted(graph.contract.inputs.keys() & graph.contract.outputs.keys()):
+        # Once one output is named, the others must be too.
+        flags = [
+            f"--output {shlex.quote(f'{x}_output={x}' if x in shared else f'{x}={x}')}" for x in graph.contract.outputs
+        ]
         raise LacksOps(
             f'"{shared[0]}" is the name of an input and of an output, and in {runtime} a name means one tensor.\n'
-            f"  Rename the output, with --output result={shared[0]}.",
+            f"  Rename the output, with {' '.join(flags)}",
             [Tensor.parse(graph.contract.inputs[name].tensor).node for name in shared],
         )
 
 
-def _cut(body: Body, names: Sequence[str]) -> str:
-    """Suggest cutting off the side of these nodes that holds fewer of the model's weights, if one tensor joins them."""
-
-    def weights(names: set[str]) -> int:
-        values = (body.nodes[tensor.node].value for name in names for tensor in body.nodes[name].inputs)
-        return sum(value.size for value in values if value is not None and value.dtype.kind == "f")
-
-    before, after = body.ancestors(names), body.descendants(names)
-    if weights(before) > weights(after):
-        kept = {tensor for name in after for tensor in body.nodes[name].inputs if tensor.node not in after}
-        return _advice(body, kept, "postprocessing", "before it with --output")
-    for node in body.in_order():  # preprocessing goes on until it gives floats, or ids that pick floats
-        gives_floats = any(dtype.is_floating for _, dtype in node.outputs())
-        follows = all(tensor.node in before or tensor.node not in after for tensor in node.inputs)
-        if node.name in after and follows and not gives_floats:
-            before.add(node.name)
-    fed = {tensor for node in body if node.name not in before for tensor in node.inputs if tensor.node in before}
-    return _advice(body, fed, "preprocessing", "after it with --input")
-
-
-def _advice(body: Body, crossing: set[Tensor], work: str, where: str) -> str:
-    """A frozen table's nodes go by the name of their lookup."""
-    tensors = [tensor for tensor in crossing if body.nodes[tensor.node].value is None]
-    if len(tensors) != 1 or body.dtype(tensors[0]) == tf.variant:
-        return f"Do that {work} outside the model."
-    name = re.sub(r"(LookupTableFind\w*)/.*", r"\1", str(tensors[0]))
-    return f"Do that {work} outside the model, and cut the graph {where} features={name}"
+def _op_and_layer(node: Node) -> tuple[str, str]:
+    """The nodes of a frozen table go by the lookup that the source has in their place."""
+    if lookup := re.match(r"(.*)\b(LookupTableFind(?:V2)?)\w*/", node.name):
+        return lookup[2], lookup[1].rstrip("/") or lookup[2]
+    return node.op, node.name.rpartition("/")[0] or node.name
 
 
 def _some(names: list[str]) -> str:

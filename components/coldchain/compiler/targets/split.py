@@ -51,12 +51,9 @@ def _is_layer(graph: Graph, node: Node) -> bool:
 def split(graph: Graph, front: Collection[str]) -> Split:
     """Cut a graph whose control flow is functional. A constant that both parts read is copied."""
     body, shapes = graph.main, Shapes(graph)
-    varying = body.descendants(body.inputs)
-    given = {name for name in (*front, *body.inputs) if name in varying}
-    read = (x for node in body.in_order() if node.name not in given for x in node.inputs if x.node in given)
     between: dict[str, TensorSpec] = {}
-    for tensor in dict.fromkeys(read):
-        name = _readable_name(graph, tensor, {*between, *graph.contract.outputs})
+    for tensor in crossing(body, front):
+        name = readable_name(graph, tensor, {*between, *graph.contract.outputs})
         between[name] = TensorSpec(tensor=str(tensor), dtype=body.dtype(tensor).name, shape=shapes[tensor])
     parts = Split(graph.copy(), graph.copy())
     cut(parts.front, Contract(inputs=graph.contract.inputs, outputs=between), {})
@@ -64,7 +61,15 @@ def split(graph: Graph, front: Collection[str]) -> Split:
     return parts
 
 
-def _readable_name(graph: Graph, tensor: Tensor, taken: Collection[str]) -> str:
+def crossing(body: Body, front: Collection[str]) -> list[Tensor]:
+    """The inputs, and the tensors of `front` that depend on them, which the other nodes read."""
+    varying = body.descendants(body.inputs)
+    given = {name for name in (*front, *body.inputs) if name in varying}
+    read = (x for node in body.in_order() if node.name not in given for x in node.inputs if x.node in given)
+    return list(dict.fromkeys(read))
+
+
+def readable_name(graph: Graph, tensor: Tensor, taken: Collection[str]) -> str:
     """That of the input, or else of the innermost layer that the tensor comes from."""
     inputs = dict(zip(graph.main.inputs, graph.contract.inputs, strict=True))
     scopes = tensor.node.split("/")

@@ -5,13 +5,18 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.runtimes.arrays import as_array
-from tests.compiler.targets.conformance.rows import floats, integers, row
+from tests.compiler.targets.conformance.rows import floats, integers, row, whole
 from tests.models import normal
 
 raw = tf.raw_ops
 
 _BATCHES = floats(3, 4)
-_TEXTS = [as_array(np.array(words, str)) for words in (["a cat", "Dog", "x"], [], [""], ["été  à", " É ", "a\tb"])]
+_UNTIDY = (
+    ["été  à", " É ", "a\tb"],
+    ["Dogs", "Do", "..A, b\\[Z]!", ",", " \n"],
+    ["<br /><br />x,,y,", "a\vb\fc\rd\xa0e"],
+)
+_TEXTS = [as_array(np.array(words, str)) for words in (["a cat", "Dog", "x"], [], [""], *_UNTIDY)]
 
 
 def _grown(x):
@@ -33,6 +38,18 @@ def _ids(dtype):
     calls += [[sign * (10**power * 3 // 7 + 10 ** (power - 1)) for sign in (1, -1)] for power in range(1, 19)]
     calls += [[limits.min, limits.max], [10**9 - 1, -(10**9)]]
     return [np.array(call, dtype) for call in calls if all(limits.min <= item <= limits.max for item in call)]
+
+
+def _crossed(x):
+    columns = [tf.sparse.from_dense(tf.maximum(x, 0)), tf.sparse.from_dense(x % 3), x[:, :2]]
+    crossed = tf.sparse.cross_hashed(columns, 1009, 77)
+    return crossed.indices, crossed.values, crossed.dense_shape
+
+
+def _ngrams(x):
+    rows = tf.RaggedTensor.from_row_lengths(tf.concat([x, x], 0), [0, tf.size(x), tf.size(x)], validate=False)
+    grams = tf.strings.ngrams(rows, [1, 3, 2], "+")
+    return grams.values, grams.row_splits
 
 
 def _words(split):
@@ -67,6 +84,11 @@ ROWS = [
     row("Equal/text", lambda x: [tf.equal(x, "Dog"), tf.not_equal(x, "")], _TEXTS),
     row("GatherV2/text", lambda ids: tf.gather(["a", "", "été"], ids), [np.int32(ids) for ids in ([2, 0, 1], [])]),
     row("ConcatV2/text", lambda x: tf.concat([x, x[:1]], 0), _TEXTS),
+    row(
+        "Tile/text",
+        lambda x: tf.tile([["a class whose name is long", "b"]], [tf.size(x), 1]),
+        [normal(size) for size in (3, 0, 1)],
+    ),
     row("AsString", tf.strings.as_string, integers("int32", 5)),
     row(
         "StringToNumber",
@@ -79,6 +101,17 @@ ROWS = [
         for dtype in ("int32", "int64")
     ),
     row("SparseCross", lambda x: keras.layers.HashedCrossing(1009)((x, x // 3)), _ids("int64")),
+    row(
+        "SparseCross/of sparse and wide columns", _crossed, [whole(size, 3, dtype="int64") * 1777 for size in (5, 0, 1)]
+    ),
+    row("Add/text", lambda x: [x + x[::-1], x + "!"], _TEXTS),
+    row(
+        "StaticRegexReplace/punctuation",
+        lambda x: [tf.strings.regex_replace(x, *change) for change in [(r"[!,.\[\\\]a-c]", ""), ("<br />", " ")]],
+        _TEXTS,
+    ),
+    row("StringSplitV2/at a separator", lambda x: list(raw.StringSplitV2(input=x, sep=",")), _TEXTS),
+    row("StringNGrams/of rows", _ngrams, _TEXTS),
     row("StringJoin", lambda x: tf.strings.join([x, x], "-"), _TEXTS),
     row("StringLower", tf.strings.lower, _TEXTS),
     row("StringUpper", tf.strings.upper, _TEXTS),

@@ -56,6 +56,25 @@ def _sparse(x):
     return tf.sparse.from_dense(tf.nn.relu(x))
 
 
+def _nested(x):
+    inner = tf.RaggedTensor.from_value_rowids(x[:, None], tf.range(tf.size(x, tf.int64)) // 2 * 2, 64, validate=False)
+    return tf.RaggedTensor.from_value_rowids(inner, np.arange(64) // 48 * 2, 3, validate=False).to_tensor()
+
+
+def _ragged_counts(x):
+    given = {"splits": _ragged(x).row_splits, "values": x, "size": tf.constant(6, x.dtype)}
+    return [
+        raw.RaggedBincount(**given, weights=tf.zeros([0]), binary_output=True),
+        raw.RaggedBincount(**given, weights=tf.cast(x, tf.float32) / 4),
+    ]
+
+
+def _sparse_counts(x):
+    sparse = tf.sparse.from_dense(x)
+    given = {"indices": sparse.indices, "values": sparse.values, "dense_shape": sparse.dense_shape}
+    return raw.SparseBincount(**given, size=tf.constant(6, x.dtype), weights=tf.zeros([0]))
+
+
 def _ragged(x):
     return tf.RaggedTensor.from_row_lengths(x, [0, tf.size(x) // 2, tf.size(x) - tf.size(x) // 2], validate=False)
 
@@ -172,6 +191,10 @@ ROWS = [
     row("SparseTensorDenseMatMul", lambda x: tf.sparse.sparse_dense_matmul(_sparse(x), normal(6, 2)), _FINITE),
     row("SparseTensorDenseAdd", lambda x: tf.sparse.add(_sparse(x), x), _FINITE),
     row("RaggedTensorToTensor", lambda x: _ragged(x).to_tensor(-1.0), _VECTORS),
+    row("RaggedTensorToTensor/cut and padded", lambda x: _ragged(x).to_tensor(shape=[4, 2]), _VECTORS),
+    row("RaggedTensorToTensor/by row ids in two levels", _nested, _VECTORS),
+    row("RaggedBincount", _ragged_counts, [whole(size, low=0, dtype="int64") for size in (9, 0, 1)]),
+    row("SparseBincount", _sparse_counts, [whole(size, 4, low=0, dtype="int64") for size in (3, 0, 1)]),
     row("RaggedTensorToSparse", lambda x: _ragged(x).to_sparse().indices, _VECTORS),
     row("RaggedGather", lambda x: tf.gather(_ragged(x), [2, 0, 1]).values, _VECTORS),
     row("RaggedRange", lambda x: tf.ragged.range(x).values, [whole(size, low=0) for size in (3, 0, 1)]),

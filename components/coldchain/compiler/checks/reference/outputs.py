@@ -12,7 +12,7 @@ import numpy as np
 from coldchain.compiler.checks.diagnose.branches import untaken_branches
 from coldchain.compiler.checks.differences import widened
 from coldchain.compiler.checks.probes.edges import Edges
-from coldchain.compiler.checks.probes.samples import conform, read_samples
+from coldchain.compiler.checks.probes.samples.fitting import Inputs, conform
 from coldchain.compiler.checks.probes.synthetic import InputGenerator
 from coldchain.compiler.checks.reference.recording import record
 from coldchain.compiler.checks.sessions import loop_guard
@@ -25,6 +25,9 @@ from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import ColdchainError, Refused, UsageError
 
 log = logging.getLogger(__name__)
+
+Samples = Callable[[Inputs], Iterator[Arrays]]
+"""Gives the user's samples as feeds for these inputs."""
 
 STEPS = 4
 _MOST_ENDLESS = 3
@@ -48,11 +51,11 @@ class Recorded:
     untaken_branches: list[str]
 
 
-def record_reference(frozen: Frozen, recipe: Recipe, example: Example, path: Path) -> Recorded:
+def record_reference(frozen: Frozen, recipe: Recipe, samples: Samples, example: Example, path: Path) -> Recorded:
     """Write to `path` the probes that the source accepts: the samples, then the example, then made-up ones."""
     with loop_guard(frozen.graph) as guard:
         runner = _ProbeRunner(frozen, guard)
-        counts = record(frozen, runner.probes(recipe, example), recipe.tolerances, path, runner.edges)
+        counts = record(frozen, runner.probes(recipe, samples, example), recipe.tolerances, path, runner.edges)
     feeds = (probe.inputs for probe in read_probes(path, frozen.graph.contract))
     return Recorded(counts, runner.dropped, untaken_branches(frozen.graph, feeds))
 
@@ -69,9 +72,9 @@ class _ProbeRunner:
         self.rejections: list[Exception] = []
         self.undefined: Probe | None = None
 
-    def probes(self, recipe: Recipe, example: Example) -> Iterator[Probe]:
+    def probes(self, recipe: Recipe, samples: Samples, example: Example) -> Iterator[Probe]:
         first: dict[bool, Probe] = {}
-        for part in (self._samples(recipe), self._example(example, recipe), self._made_up()):
+        for part in (self._samples(samples), self._example(example, recipe), self._made_up()):
             for probe in part:
                 if not first:
                     self.generator.seen = {name: value.shape for name, value in probe.inputs.items()}
@@ -96,8 +99,8 @@ class _ProbeRunner:
         """`feed` with made-up values for the inputs that images or the example leave open."""
         return feed if feed.keys() == self.inputs.keys() else next(self.generator.forms(0)) | feed
 
-    def _samples(self, recipe: Recipe) -> Iterator[Probe]:
-        for feed in read_samples(recipe.samples, self.inputs, recipe.pixel_range) if recipe.samples else ():
+    def _samples(self, samples: Samples) -> Iterator[Probe]:
+        for feed in samples(self.inputs):
             try:
                 probe = self._ask("sample", self._completed(feed))
             except (ColdchainError, MemoryError):

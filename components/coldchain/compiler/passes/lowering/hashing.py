@@ -4,7 +4,8 @@
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,12 @@ from coldchain.compiler.graph.matching import operands
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Node
 from coldchain.compiler.graph.shapes import nodes_with_shapes
+from coldchain.compiler.passes.lowering.decompositions.ragged import (
+    row_lengths,
+    row_starts,
+    rows_and_places,
+    sparse_layout,
+)
 from coldchain.compiler.passes.lowering.rules import apply_rules, build
 from coldchain.compiler.passes.lowering.words64 import (
     carried,
@@ -98,16 +105,34 @@ def _fingerprint(backwards: Any, length: Any) -> Any:
     return times(tf.where(length < 4, short, mixed), tf.where(length < 4, word(_K2), factor))
 
 
-def _cross(widest: Any, most_buckets: int, node: Node, *columns: Any) -> Any:
-    """Only for dense integer columns of one value a row. The outputs are indices, values and a shape."""
-    simple = not node.attr("N") and all(x.dtype == tf.int64 and x.shape[1:] == [1] for x in columns)
-    if not (simple and node.attr("hashed_output") and 0 < node.attr("num_buckets") < most_buckets):
+def _cross(widest: Any, most_buckets: int, node: Node, *inputs: Any) -> Any:
+    """Only for columns of integers. The outputs are indices, values and a shape."""
+    count = node.attr("N")
+    indices, values, shapes, dense = *(inputs[n * count :][:count] for n in range(3)), inputs[3 * count :]
+    of_integers = all(x.dtype == tf.int64 for x in (*values, *dense))
+    if not (of_integers and node.attr("hashed_output") and 0 < node.attr("num_buckets") < most_buckets):
         return None
+    batch = tf.cast(shapes[0][0], tf.int32) if count else tf.shape(dense[0])[0]
+    if count or any(x.shape[1:] != [1] for x in dense):
+        lengths = [row_lengths(x[:, 0], batch) for x in indices] + [tf.fill([batch], tf.shape(x)[1]) for x in dense]
+        columns = _combinations([tf.reshape(x, [-1]) for x in (*values, *dense)], lengths)
+        places, shape = sparse_layout(reduce(mul, lengths))
+    else:
+        columns = list(dense)
+        places, shape = tf.pad(tf.range(batch)[:, None], [[0, 0], [0, 1]]), tf.stack([batch, tf.minimum(batch, 1)])
     chain, result = word(_CHAIN), word(node.attr("hash_key") % 2**64)
     for column in columns:
         mixed = times(shift_mix(times(from_integers(tf.cast(column, widest)), chain)), chain)
         result = shift_mix(times(shift_mix(times(xor(xor(result, chain), mixed), chain)), chain))
-    count = tf.shape(columns[0])[0]
-    indices = tf.pad(tf.range(count)[:, None], [[0, 0], [0, 1]])
-    parts = (indices, modulo(result, node.attr("num_buckets")), tf.stack([count, tf.minimum(count, 1)]))
-    return [tf.cast(part, tf.int64) for part in parts]
+    return [tf.cast(part, tf.int64) for part in (places, modulo(result, node.attr("num_buckets")), shape)]
+
+
+def _combinations(values: list[Any], lengths: list[Any]) -> list[Any]:
+    """Within each row, every choice of one value from each column. The last column changes fastest."""
+    rows, number = rows_and_places(reduce(mul, lengths))
+    chosen: list[Any] = []
+    for column, sizes in zip(values[::-1], lengths[::-1], strict=True):
+        size = tf.gather(sizes, rows)
+        chosen.insert(0, tf.gather(column, tf.gather(row_starts(sizes), rows) + number % size)[:, None])
+        number //= size
+    return chosen

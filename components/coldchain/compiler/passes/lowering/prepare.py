@@ -16,7 +16,8 @@ _NO_TARGET_HAS = decompositions_for(
     "AddN", "BlockLSTM", "BlockLSTMV2", "Bucketize", "CheckNumerics", "DynamicPartition", "DynamicStitch", "HSVToRGB",
     "Inv", "LowerBound", "MatrixDiag", "MatrixDiagPart", "MulNoNan", "ParallelDynamicStitch", "PlaceholderWithDefault",
     "Range", "SegmentMean", "SegmentSum", "Select", "ShapeN", "Snapshot", "SparseSegmentMean", "SparseSegmentSqrtN",
-    "SparseSegmentSum", "SparseTensorDenseMatMul", "UpperBound", "Xlog1py",
+    "SparseSegmentSum", "SparseSegmentMeanWithNumSegments", "SparseSegmentSqrtNWithNumSegments",
+    "SparseSegmentSumWithNumSegments", "SparseTensorDenseMatMul", "UpperBound", "Xlog1py",
 )  # fmt: skip
 
 

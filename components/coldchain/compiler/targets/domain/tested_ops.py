@@ -18,19 +18,19 @@ TESTED_OPS = op_set("""
     MatrixDiagV3 MatrixSetDiagV3 Max MaxPool MaxPool3D MaxPoolV2 MaxPoolWithArgmax Maximum Mean Mfcc Min Minimum
     MirrorPad Mul MulNoNan Neg NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4
     NonMaxSuppressionV5 NotEqual OneHot OnesLike Pack Pad PadV2 ParallelDynamicStitch Pow Prod RFFT RFFT2D RGBToHSV
-    RaggedGather RaggedRange RaggedTensorToSparse RaggedTensorToTensor Range Rank Real RealDiv Reciprocal Relu Relu6
-    Reshape ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor Reverse ReverseSequence ReverseV2 RightShift
-    Rint Roll Round Rsqrt ScaleAndTranslate ScatterNd SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum Select
-    SelectV2 Selu Shape ShapeN Sigmoid Sign Sin Sinh Size Slice Softmax SoftmaxCrossEntropyWithLogits Softplus Softsign
-    SpaceToBatchND SpaceToDepth SparseCross SparseFillEmptyRows SparseReshape SparseSegmentMean
-    SparseSegmentMeanWithNumSegments SparseSegmentSqrtN SparseSegmentSqrtNWithNumSegments SparseSegmentSum
-    SparseSegmentSumWithNumSegments SparseSoftmaxCrossEntropyWithLogits SparseTensorDenseAdd SparseTensorDenseMatMul
-    SparseToDense Split SplitV Sqrt Square SquaredDifference Squeeze StatelessCase StatelessIf StatelessWhile
-    StridedSlice StringNGrams StringSplit StringToHashBucketFast StringToNumber Sub Sum Tan Tanh TensorListSetItem
-    TensorListStack TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub TensorScatterUpdate Tile TopKV2
-    Transpose TruncateDiv TruncateMod Unique UniqueV2 UniqueWithCounts Unpack UnravelIndex UnsortedSegmentMax
-    UnsortedSegmentMin UnsortedSegmentProd UnsortedSegmentSum UpperBound Where Xdivy XlaDynamicUpdateSlice Xlog1py Xlogy
-    ZerosLike
+    RaggedBincount RaggedGather RaggedRange RaggedTensorToSparse RaggedTensorToTensor Range Rank Real RealDiv Reciprocal
+    Relu Relu6 Reshape ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor Reverse ReverseSequence ReverseV2
+    RightShift Rint Roll Round Rsqrt ScaleAndTranslate ScatterNd SegmentMax SegmentMean SegmentMin SegmentProd
+    SegmentSum Select SelectV2 Selu Shape ShapeN Sigmoid Sign Sin Sinh Size Slice Softmax SoftmaxCrossEntropyWithLogits
+    Softplus Softsign SpaceToBatchND SpaceToDepth SparseBincount SparseCross SparseFillEmptyRows SparseReshape
+    SparseSegmentMean SparseSegmentMeanWithNumSegments SparseSegmentSqrtN SparseSegmentSqrtNWithNumSegments
+    SparseSegmentSum SparseSegmentSumWithNumSegments SparseSoftmaxCrossEntropyWithLogits SparseTensorDenseAdd
+    SparseTensorDenseMatMul SparseToDense Split SplitV Sqrt Square SquaredDifference Squeeze StatelessCase StatelessIf
+    StatelessWhile StaticRegexReplace StridedSlice StringJoin StringLower StringNGrams StringSplit StringSplitV2
+    StringToHashBucketFast StringToNumber StringUpper Sub Sum Tan Tanh TensorListSetItem TensorListStack
+    TensorScatterAdd TensorScatterMax TensorScatterMin TensorScatterSub TensorScatterUpdate Tile TopKV2 Transpose
+    TruncateDiv TruncateMod Unique UniqueV2 UniqueWithCounts Unpack UnravelIndex UnsortedSegmentMax UnsortedSegmentMin
+    UnsortedSegmentProd UnsortedSegmentSum UpperBound Where Xdivy XlaDynamicUpdateSlice Xlog1py Xlogy ZerosLike
 """)
 """Each has a row in the conformance table, which tests it on every target that takes it."""
 STRUCTURAL_OPS = op_set("""

@@ -13,7 +13,7 @@ from coldchain.compiler.graph.node import Node, Tensor, op_set
 from coldchain.compiler.passes.lowering.channels_last import channels_last
 from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs_unless_a_spectrum
 from coldchain.compiler.passes.lowering.convolutions import known_channels
-from coldchain.compiler.passes.lowering.decompositions import decompositions_for, repairs_for
+from coldchain.compiler.passes.lowering.decompositions import bitwise, decompositions_for, ragged, repairs_for
 from coldchain.compiler.passes.lowering.decompositions.sampling import clamped_slice
 from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import keep_divisions
@@ -39,8 +39,9 @@ from coldchain.config.recipe import Recipe
 from coldchain_registry.bundle import TensorSpec
 
 _DECOMPOSITIONS = decompositions_for(
-    "BatchMatMulV3", "EnsureShape", "Expm1", "IsInf", "Log1p", "OneHot", "ReverseSequence", "ReverseV2", "Softplus"
-)
+    "BatchMatMulV3", "Bincount", "EnsureShape", "Expm1", "IsInf", "Log1p", "OneHot", "ReverseSequence", "ReverseV2",
+    "SegmentMax", "SegmentMin", "SegmentProd", "Softplus", *bitwise.RULES, *ragged.OPS,
+)  # fmt: skip
 _QUIRKS = Quirks(
     drops_duplicate_boxes=True,
     loses_nan=frozenset({"ClipByValue", "Cosh", "Erf", "Erfc", "Exp", "Expm1", "Maximum", "Minimum", "Selu", "Sinh"}),

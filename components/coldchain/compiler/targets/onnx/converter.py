@@ -8,6 +8,7 @@ from typing import Any
 
 from coldchain.compiler.targets import Failure, failure
 from coldchain.compiler.targets.onnx.handlers import HANDLERS
+from coldchain.compiler.targets.onnx.text_functions import TEXT_DOMAIN, with_text_functions
 from coldchain.runtimes.onnx import import_onnxruntime, open_onnx
 from coldchain_registry.bundle import Contract
 
@@ -26,8 +27,10 @@ def convert_graph(graph_file: Path, contract: Contract, file: Path) -> Failure |
             model = _converted(graph_file, contract, careful=False)
         except Exception:
             model = _converted(graph_file, contract, careful=True)
+        if any(node.domain == TEXT_DOMAIN for node in all_nodes(model.graph)):
+            model = with_text_functions(model)
         ops = {node.op_type for node in all_nodes(model.graph) if node.domain != ML_DOMAIN}
-        if lacking := {op for op in ops if not onnx.defs.has(op, OPSET)}:
+        if lacking := {op for op in ops if not onnx.defs.has(op, model.opset_import[0].version)}:
             return Failure(lacking=sorted(lacking), message=f"it has no {' or '.join(sorted(lacking))}.")
         _name_inputs_outputs(model.graph, contract)
         onnx.save(model, file)

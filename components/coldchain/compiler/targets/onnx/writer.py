@@ -13,7 +13,7 @@ from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.passes.lowering.channels_last import channels_last
 from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs
 from coldchain.compiler.passes.lowering.convolutions import pad_dilated
-from coldchain.compiler.passes.lowering.decompositions import decompositions_for, repairs_for
+from coldchain.compiler.passes.lowering.decompositions import decompositions_for, ragged, repairs_for
 from coldchain.compiler.passes.lowering.decompositions.sampling import exact_sampling
 from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import float_remainders
@@ -30,6 +30,7 @@ from coldchain.compiler.passes.lowering.tails import exact_tails
 from coldchain.compiler.targets import Written
 from coldchain.compiler.targets.converting import run_converter
 from coldchain.compiler.targets.domain import Quirks, restrict
+from coldchain.compiler.targets.onnx import text
 from coldchain.compiler.targets.onnx.converter import convert_graph, reported_shapes
 from coldchain.compiler.targets.onnx.fusions.pooling import fuse_pooling
 from coldchain.compiler.targets.onnx.fusions.recurrent import fuse_recurrent
@@ -48,7 +49,8 @@ _DECOMPOSITIONS = decompositions_for(
     "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", "FloorDiv", "FloorMod",
     "GatherV2", "Log1p", "MatrixBandPart", "MatrixDiagV3", "MaxPool", "OneHot", "ResizeArea", "ResizeBicubic",
     "ResizeBilinear", "ReverseV2", "ScatterNd", "SoftmaxCrossEntropyWithLogits", "SparseFillEmptyRows",
-    "SparseSoftmaxCrossEntropyWithLogits", "SplitV", "StridedSlice", "UnsortedSegmentSum",
+    "SparseSoftmaxCrossEntropyWithLogits", "SplitV", "StridedSlice", "UnsortedSegmentSum", "LeftShift", "RightShift",
+    *ragged.OPS,
 )  # fmt: skip
 _REPAIRS = repairs_for(
     "Atan2", "SegmentMax", "SegmentMin", "Sum", "UnsortedSegmentMax", "UnsortedSegmentMin", "UnsortedSegmentProd"
@@ -94,7 +96,7 @@ def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) 
     notes = compute_in_float32(graph, lacking, kept_in_contract=[tf.float16, tf.float64])
     rewrite_layer_norms(graph, layer_norm)
     rewrite_gelus(graph)
-    lower(graph, string_tables(encode_labels), complex_pairs)
+    lower(graph, string_tables(encode_labels), partial(apply_rules, rules=text.RULES), complex_pairs)
     lower(
         graph, channels_last, matmul_for_einsum, split_combined_suppression, static_lists, dense_lists, _DECOMPOSITIONS
     )

@@ -10,7 +10,7 @@ from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor, op_set
 from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs_unless_a_spectrum
 from coldchain.compiler.passes.lowering.convolutions import state_grouped_channels
-from coldchain.compiler.passes.lowering.decompositions import decompositions_for, repairs_for
+from coldchain.compiler.passes.lowering.decompositions import decompositions_for, ragged, repairs_for
 from coldchain.compiler.passes.lowering.decompositions.sampling import exact_sampling
 from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import exact_fmod, float_remainders, long_division, round_each_step
@@ -30,27 +30,18 @@ from coldchain.compiler.targets.converting import run_converter
 from coldchain.compiler.targets.domain import Quirks, restrict
 from coldchain.compiler.targets.domain.large_numbers import FLOAT32_BITS, magnitudes
 from coldchain.compiler.targets.openvino.converter import convert_graph, halve_weights
+from coldchain.compiler.targets.openvino.text import text_as_numbers
 from coldchain.compiler.targets.refusals import require_distinct_names
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
+from coldchain_registry.bundle import InputLimits
 
 _DECOMPOSITIONS = decompositions_for(
-    "BatchMatMulV3",
-    "BroadcastArgs",
-    "EnsureShape",
-    "Expm1",
-    "Log1p",
-    "SparseReshape",
-    "Erfc",
-    "IsInf",
-    "LRN",
-    "LogSoftmax",
-    "OneHot",
-    "ScatterNd",
-    "StridedSlice",
-    "TopKV2",
-)
+    "BatchMatMulV3", "BroadcastArgs", "EnsureShape", "Erfc", "Expm1", "IsInf", "LRN", "Log1p", "LogSoftmax", "OneHot",
+    "ScatterNd", "SegmentMin", "SegmentProd", "SparseReshape", "StridedSlice", "TopKV2", "UnsortedSegmentMin",
+    "UnsortedSegmentProd", *ragged.OPS,
+)  # fmt: skip
 _QUIRKS = Quirks(
     loses_nan=frozenset({"Cast", "ClipByValue", "Exp", "Expm1", "Erfc", "Maximum", "Minimum", "Relu", "Relu6"}),
     has_int64=False,
@@ -69,7 +60,12 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written
     graph = prepare(graph)
     lower_once(graph, exact_tails("Erf", "Erfc", "Softplus"))
     domain = restrict(graph, _QUIRKS)
-    lower(graph, hash_integers(tf.int32))
+    lower(graph, hash_integers(tf.int32), decompositions_for(*ragged.OPS))
+    inputs = graph.contract.inputs
+    text_as_numbers(graph)
+    # With no strings to take apart, OpenVINO would give the results of the call before.
+    texts = {name: InputLimits(takes_empty=False) for name in inputs if name not in graph.contract.inputs}
+    domain = domain.model_copy(update={"inputs": domain.inputs | texts})
     notes = compute_in_float32(graph, [tf.float16, tf.bfloat16, tf.float64], kept_in_contract=[tf.float16, tf.float64])
     rewrite_layer_norms(graph, arithmetic_layer_norm)
     rewrite_gelus(graph)
@@ -84,7 +80,7 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written
     lower_once(graph, _divide_integers_exactly, repairs_for("Greater", "GreaterEqual"))
     state_grouped_channels(graph)
     _separate_outputs(graph.main)
-    run_converter(convert_graph, graph, file, runtime="OpenVINO", machine=machine)
+    run_converter(convert_graph, graph, file, inputs, runtime="OpenVINO", machine=machine)
     return Written(notes, domain)
 
 

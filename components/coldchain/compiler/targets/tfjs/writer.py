@@ -35,7 +35,7 @@ from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.tfjs.packages import tfjs_packages
 
-# The TensorFlow ops that TF.js runs, less its lists, its random ops and those that it gets wrong.
+# The TensorFlow ops that TF.js runs, less its lists, most of its random ops and those that it gets wrong.
 OPS = op_set("""
     Abs Acos Acosh Add AddN AddV2 All Any ArgMax ArgMin Asin Asinh Atan Atan2 Atanh AvgPool AvgPool3D BatchMatMul
     BatchMatMulV2 BatchToSpaceND BiasAdd Bincount BroadcastArgs BroadcastTo Cast Ceil Complex ComplexAbs
@@ -103,7 +103,7 @@ def _fmod(x: Any, y: Any) -> Any:
 
 def _runs(body: Body, node: Node) -> bool:
     on_text = any(body.dtype(tensor) == tf.string for tensor in node.inputs)
-    return node.op in OPS and not (on_text and node.op in _NOT_ON_TEXT)
+    return (node.op in OPS or node.op == "RandomUniform") and not (on_text and node.op in _NOT_ON_TEXT)
 
 
 def _require_room(graph: Graph) -> None:

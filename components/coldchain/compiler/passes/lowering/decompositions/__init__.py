@@ -11,9 +11,11 @@ from coldchain.compiler.passes.lowering.decompositions import (
     accurate,
     arithmetic,
     audio,
+    bitwise,
     images,
     indexing,
     layers,
+    ragged,
     rearranging,
     repairs,
     sampling,
@@ -21,11 +23,8 @@ from coldchain.compiler.passes.lowering.decompositions import (
 )
 from coldchain.compiler.passes.lowering.rules import apply_rules
 
-DECOMPOSITIONS = {
-    op: rule
-    for module in (accurate, arithmetic, audio, images, indexing, layers, rearranging, sampling, windows)
-    for op, rule in module.RULES.items()
-}
+_MODULES = (accurate, arithmetic, audio, bitwise, images, indexing, layers, ragged, rearranging, sampling, windows)
+DECOMPOSITIONS = {op: rule for module in _MODULES for op, rule in module.RULES.items()}
 
 
 def decompositions_for(*ops: str) -> Callable[[Graph], bool]:

@@ -41,20 +41,20 @@ def _stitch(node: Node, *inputs: Any) -> Any:
     return tf.gather(rows, tf.math.top_k(-joined, tf.size(joined)).indices)
 
 
-def _sparse_segments(node: Node, data: Any, indices: Any, segments: Any) -> Any:
-    return _segments(node, tf.gather(data, indices), segments)
+def _sparse_segments(node: Node, data: Any, indices: Any, segments: Any, count: Any = None) -> Any:
+    return _segments(node, tf.gather(data, indices), segments, count)
 
 
-def _segments(node: Node, data: Any, segments: Any) -> Any:
+def _segments(node: Node, data: Any, segments: Any, count: Any = None) -> Any:
     if data.shape.rank is None:
         return None
     segments = tf.cast(tf.reshape(segments, [-1]), tf.int32)
-    count = tf.reduce_max(tf.concat([segments, [-1]], 0)) + 1
+    count = tf.reduce_max(tf.concat([segments, [-1]], 0)) + 1 if count is None else tf.cast(count, tf.int32)
     sums = tf.math.unsorted_segment_sum(data, segments, count)
-    if node.op.endswith("Sum"):
+    if "Sum" in node.op:
         return sums
     sizes = tf.maximum(tf.math.unsorted_segment_sum(tf.ones_like(segments, data.dtype), segments, count), 1)
-    return sums / _column(tf.sqrt(sizes) if node.op.endswith("SqrtN") else sizes, data)
+    return sums / _column(tf.sqrt(sizes) if "SqrtN" in node.op else sizes, data)
 
 
 def _unsorted_sum(node: Node, data: Any, segments: Any, count: Any) -> Any:
@@ -128,17 +128,25 @@ def _bucketize(node: Node, x: Any) -> Any:
 
 
 def _bincount(node: Node, x: Any, size: Any, weights: Any) -> Any:
-    """Counts as segment sums, with `size` segments for each row. A value beyond them counts for none."""
-    if x.shape.rank not in (1, 2) or weights.shape.rank is None:
+    x = tf.reshape(x, [-1]) if node.op == "Bincount" else x
+    if x.shape.rank not in (1, 2):
         return None
-    ids, size = narrowed_ids(x if x.shape.rank == 2 else x[None]), tf.cast(tf.reshape(size, []), tf.int32)
-    rows = sizes_of(ids)[0]
-    segments = tf.reshape(tf.where((ids >= 0) & (ids < size), ids + tf.range(rows)[:, None] * size, -1), [-1])
+    count = sizes_of(x)[0] if x.shape.rank == 2 else 1
+    sums = counted(node, tf.range(count)[:, None], count, x if x.shape.rank == 2 else x[None], size, weights)
+    return sums if sums is None or x.shape.rank == 2 else tf.reshape(sums, sizes_of(sums)[1:])
+
+
+def counted(node: Node, rows: Any, count: Any, ids: Any, size: Any, weights: Any) -> Any:
+    """A bincount of `count` rows, as sums with `size` segments for each. An id beyond them counts for none."""
+    if weights.shape.rank is None:
+        return None
+    ids, size = narrowed_ids(ids), tf.cast(tf.reshape(size, []), tf.int32)
+    segments = tf.reshape(tf.where((ids >= 0) & (ids < size), ids + rows * size, -1), [-1])
     counting = weights.shape.num_elements() == 0 or node.attr("binary_output")
     shares = tf.ones_like(segments, tf.float32) if counting else tf.reshape(weights, [-1])
-    sums = tf.math.unsorted_segment_sum(shares, segments, rows * size)
+    sums = tf.math.unsorted_segment_sum(shares, segments, count * size)
     sums = tf.minimum(sums, 1) if node.attr("binary_output") else sums
-    return tf.cast(tf.reshape(sums, [*sizes_of(x)[:-1], size]), weights.dtype)
+    return tf.cast(tf.reshape(sums, [count, size]), weights.dtype)
 
 
 def _top_k(node: Node, x: Any, count: Any) -> Any:
@@ -151,6 +159,7 @@ def _top_k(node: Node, x: Any, count: Any) -> Any:
 
 
 RULES: dict[str, Rule] = {
+    "Bincount": _bincount,
     "Bucketize": _bucketize,
     "DenseBincount": _bincount,
     "DynamicPartition": _partition,
@@ -162,9 +171,11 @@ RULES: dict[str, Rule] = {
     "SegmentSum": _segments,
     "SparseFillEmptyRows": _fill_empty_rows,
     "SparseReshape": _sparse_reshape,
-    "SparseSegmentMean": _sparse_segments,
-    "SparseSegmentSqrtN": _sparse_segments,
-    "SparseSegmentSum": _sparse_segments,
+    **{
+        f"SparseSegment{kind}{count}": _sparse_segments
+        for kind in ("Mean", "SqrtN", "Sum")
+        for count in ("", "WithNumSegments")
+    },
     "SparseTensorDenseMatMul": _sparse_product,
     "SparseToDense": _sparse_to_dense,
     "TensorScatterAdd": lambda node, x, places, values: x + tf.scatter_nd(places, values, tf.shape(x, places.dtype)),
