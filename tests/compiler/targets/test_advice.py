@@ -67,12 +67,14 @@ def test_what_follows_a_layer_is_cut_off_and_other_outputs_stay(cli):
     assert "z" in bundle.contract.outputs and "y" not in bundle.contract.outputs and len(bundle.contract.outputs) == 2
 
 
-def test_no_cut_is_printed_that_would_be_refused_too(cli):
+def test_no_cut_is_printed_that_would_be_refused_too(cli, caplog):
     def model(text):
-        return {"y": tf.linalg.det(tf.reshape(tf.strings.to_number(tf.strings.strip(text)), [-1, 1, 1]) * 2)}
+        return {"y": tf.linalg.det(tf.reshape(tf.io.decode_raw(text, tf.float32), [-1, 1, 1]) @ normal(1, 1))}
 
-    status, _, error = cli("freeze", save_tf2(model, [tf.TensorSpec([None], tf.string)]), "-o", "x", "--target", "tfjs")
-    assert status == 3 and "--split" in error and "--input" not in error
+    status, _, error = cli(
+        "freeze", save_tf2(model, [tf.TensorSpec([None], tf.string)]), "-o", "x", "--target", "litert"
+    )
+    assert status == 3 and "--split" in error and "--input" not in error and "Trying whether a cut" in caplog.text
 
 
 @pytest.mark.parametrize("target", ["onnx", "openvino"])
