@@ -1,12 +1,16 @@
 # Airflow on Celery, MLflow, PostgreSQL, Redis and SeaweedFS on one machine. See docs/airflow.md.
-# `make test-integration` reads the commands, settings and health checks of Coldchain's image from this file.
+# `make test-integration` reads the commands, settings and health checks of Coldchain's images from this file.
 name: coldchain
 
-x-image: &image
-  image: coldchain:0.1.0
+x-orchestrator: &orchestrator
+  image: coldchain/orchestrator:0.2.0
   pull_policy: never
   init: true
   restart: unless-stopped
+
+x-builder: &builder
+  <<: *orchestrator
+  image: coldchain/builder:0.2.0
 
 x-private: &private
   MLFLOW_DISABLE_TELEMETRY: "true"
@@ -42,7 +46,7 @@ x-airflow-settings: &airflow-settings
   COLDCHAIN_TRUSTED_KEYS: /var/lib/coldchain/trusted
 
 x-airflow: &airflow
-  <<: *image
+  <<: *orchestrator
   environment:
     <<: [*private, *airflow-settings]
   volumes:
@@ -96,8 +100,8 @@ services:
     healthcheck: { <<: *health, test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"] }
 
   initialise:
-    <<: *image
-    build: { context: .., dockerfile: docker/Dockerfile }
+    <<: *builder
+    build: { context: .., dockerfile: docker/Dockerfile, target: builder }
     restart: "no"
     command: [python, /opt/coldchain/docker/initialise.py]
     environment:
@@ -111,7 +115,7 @@ services:
       seaweedfs: { condition: service_healthy }
 
   mlflow:
-    <<: *image
+    <<: *builder # which has MLflow's server
     command:
       - mlflow
       - server
@@ -132,6 +136,7 @@ services:
 
   api-server:
     <<: *airflow
+    build: { context: .., dockerfile: docker/Dockerfile, target: orchestrator }
     command: [airflow, api-server, --host=0.0.0.0, --port=8080]
     ports: ["127.0.0.1:8080:8080"]
     volumes: ["logins:/var/lib/coldchain/logins"]
@@ -155,7 +160,7 @@ services:
     healthcheck: { <<: *health, test: [CMD, airflow, jobs, check, --job-type, TriggererJob, --local] }
 
   worker:
-    <<: *airflow
+    <<: [*builder, *airflow]
     command: [airflow, celery, worker]
     deploy: { replicas: 2 }
     healthcheck:

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+import coldchain
 from tests.integration.programs import ROOT
 
 pytestmark = pytest.mark.integration
@@ -13,6 +14,14 @@ def test_images_are_pinned_checked_and_reachable_only_from_this_machine(stack):
     assert [name for name, service in services.items() if "healthcheck" not in service] == ["initialise"]
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     assert all(volume["read_only"] for volume in services["worker"]["volumes"])
+
+
+def test_both_images_are_built_and_only_what_needs_the_large_one_has_it(stack):
+    services = stack.compose["services"]
+    built = {service["build"]["target"]: service["image"] for service in services.values() if "build" in service}
+    assert built == {name: f"coldchain/{name}:{coldchain.__version__}" for name in ("builder", "orchestrator")}
+    large = [name for name, service in services.items() if service["image"] == built["builder"]]
+    assert sorted(large) == ["initialise", "mlflow", "worker"]
 
 
 def test_the_image_copies_files_that_exist_and_are_let_through():

@@ -61,7 +61,7 @@ def train(name: str = "digits", epochs: int = 10, seed: int = 0, mislabelled: bo
         mlflow.log_metrics({"loss": loss, "accuracy": accuracy})
         logged = mlflow.tensorflow.log_model(
             model,
-            name="model",
+            "model",  # `name` in MLflow 3, and `artifact_path` before it
             registered_model_name=name,
             input_example=x_test[:8],  # Coldchain checks the export on these too
             pip_requirements=[f"tensorflow=={tf.__version__}"],  # saves MLflow from working them out
