@@ -1,8 +1,8 @@
 import re
+from importlib.metadata import version
 
 import pytest
 
-import coldchain
 from tests.integration.programs import ROOT
 
 pytestmark = pytest.mark.integration
@@ -19,7 +19,7 @@ def test_images_are_pinned_checked_and_reachable_only_from_this_machine(stack):
 def test_both_images_are_built_and_only_what_needs_the_large_one_has_it(stack):
     services = stack.compose["services"]
     built = {service["build"]["target"]: service["image"] for service in services.values() if "build" in service}
-    assert built == {name: f"coldchain/{name}:{coldchain.__version__}" for name in ("builder", "orchestrator")}
+    assert built == {name: f"coldchain/{name}:{version('coldchain')}" for name in ("builder", "orchestrator")}
     large = [name for name, service in services.items() if service["image"] == built["builder"]]
     assert sorted(large) == ["initialise", "mlflow", "worker"]
 

@@ -113,6 +113,15 @@ def test_a_tf2_model_is_cut_inside_and_renamed_at_its_ends():
         freeze(source, pins=["gain=loud"])
 
 
+def test_a_tf2_model_that_is_cut_keeps_its_loop():
+    def model(x):
+        return {"y": tf.identity(tf.map_fn(tf.sin, x), name="waves") + 1}
+
+    source = save_tf2(model, [tf.TensorSpec([None, 3], name="x")])
+    freeze(source, outputs={"waves": "waves"})
+    assert_computes({"x": X}, {"waves": np.sin(X)})
+
+
 def test_several_signatures_are_listed():
     spec = tf.TensorSpec([], name="x")
     signatures = {"double": lambda x: {"y": x * 2}, "triple": lambda x: {"y": x * 3}}

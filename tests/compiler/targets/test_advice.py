@@ -69,7 +69,8 @@ def test_what_follows_a_layer_is_cut_off_and_other_outputs_stay(cli):
 
 def test_no_cut_is_printed_that_would_be_refused_too(cli, caplog):
     def model(text):
-        return {"y": tf.linalg.det(tf.reshape(tf.io.decode_raw(text, tf.float32), [-1, 1, 1]) @ normal(1, 1))}
+        lengths = tf.cast(tf.strings.length(text), tf.float32)
+        return {"y": tf.linalg.det(tf.reshape(lengths, [-1, 1, 1]) @ normal(1, 1))}
 
     status, _, error = cli(
         "freeze", save_tf2(model, [tf.TensorSpec([None], tf.string)]), "-o", "x", "--target", "litert"

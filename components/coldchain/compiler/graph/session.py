@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from coldchain.compiler.graph.graphdef import to_graph_def
 from coldchain.compiler.graph.model import Graph
+from coldchain.compiler.graph.tf_private import define_for_eager
 from coldchain.runtimes import graphdef
 from coldchain.runtimes.arrays import Arrays, Runner, as_array
 from coldchain_registry.bundle import Contract
@@ -73,6 +74,9 @@ def import_into_function(graph: Graph, inputs: Sequence[Any]) -> list[Any]:
     graph.functions = {names[name]: body for name, body in graph.functions.items()}
     for node in graph.nodes():
         node.rename_functions(names)
+    graph_def = to_graph_def(graph)
+    for function_def in graph_def.library.function:
+        define_for_eager(function_def)
     feeds = {f"{name}:0": tensor for name, tensor in zip(graph.main.inputs, inputs, strict=True)}
     fetches = [f"{name}:0" for name in graph.main.outputs]
-    return list(tf.import_graph_def(to_graph_def(graph), input_map=feeds, return_elements=fetches, name="model"))
+    return list(tf.import_graph_def(graph_def, input_map=feeds, return_elements=fetches, name="model"))

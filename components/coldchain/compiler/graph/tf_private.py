@@ -16,6 +16,11 @@ def onednn_is_on() -> bool:
     return bool(_pywrap_util_port.IsMklEnabled())
 
 
+def define_for_eager(function_def: Any) -> None:
+    """Make a function known to eager TensorFlow, which importing a graph inside a `tf.function` does not do."""
+    context.context().add_function_def(function_def)
+
+
 def execute_op(op: str, inputs: Sequence[Any], attrs: dict[str, Any], output_count: int) -> list[Any]:
     """Run one op eagerly on the CPU."""
     flat = tuple(item for pair in attrs.items() for item in pair)

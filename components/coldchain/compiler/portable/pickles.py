@@ -41,5 +41,6 @@ def read_custom_objects(files: Iterable[Path]) -> tuple[dict[str, Any], dict[str
     for file in files:
         with file.open("rb") as content:
             objects.update(_Unpickler(content).load())
-    absent = {name: item.cause for name, item in objects.items() if isinstance(item, type) and _Absent in item.mro()}
+    classes = {name: item for name, item in objects.items() if isinstance(item, type)}
+    absent = {name: item.cause for name, item in classes.items() if issubclass(item, _Absent)}
     return {name: item for name, item in objects.items() if name not in absent}, absent

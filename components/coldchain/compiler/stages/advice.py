@@ -41,6 +41,6 @@ def _exports(cut: Cut, target: str, work: Work, machine: Machine, build: Callabl
         try:
             build(trial, machine.model_copy(update={"failures": trial.folder / "failures"}))
         except ColdchainError as failure:
-            log.debug("That cut does not export: %s", failure)
+            log.info("That cut does not export: %s", str(failure).splitlines()[0])
             return False
     return True

@@ -102,6 +102,10 @@ def _with_between(separator: Any, parts: Iterable[Any]) -> Any:
     return reduce(lambda text, part: _joined(_joined(text, separator), part), parts)
 
 
+def _add(node: Node, x: Any, y: Any) -> Any:
+    return _joined(x, y) if x.dtype == tf.string else None
+
+
 def _compare(node: Node, x: Any, y: Any) -> Any:
     if x.dtype != tf.string:
         return None
@@ -111,7 +115,7 @@ def _compare(node: Node, x: Any, y: Any) -> Any:
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(("Add", "AddV2"), lambda node, x, y: _joined(x, y) if x.dtype == tf.string else None),
+    **dict.fromkeys(("Add", "AddV2"), _add),
     **dict.fromkeys(("Equal", "NotEqual"), _compare),
     **dict.fromkeys(("StringLower", "StringUpper"), _case),
     "StaticRegexReplace": _regex_replace,
