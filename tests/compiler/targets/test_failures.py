@@ -80,8 +80,18 @@ def test_a_wrong_file_fails_when_named_and_is_left_out_of_auto(monkeypatch, only
     assert not list(Path("bundle").glob("onnx*"))
 
 
-def test_a_file_that_its_runtime_cannot_run_is_a_refusal(cli):
-    source = save_tf2(lambda x: {"y": tf.equal(x, "a")}, [tf.TensorSpec([None], tf.string)])
+def test_a_file_that_its_runtime_cannot_run_is_a_refusal(cli, monkeypatch):
+    write = onnx_target.write
+
+    def for_other_sizes(graph, *rest):
+        graph = graph.copy()
+        for node in graph.nodes():
+            if node.value is not None and node.value.tolist() == [-1, 4, 8]:
+                node.value = np.int32([-1, 4, 997])
+        return write(graph, *rest)
+
+    monkeypatch.setattr(onnx_target, "write", for_other_sizes)
+    source = saved(lambda x: tf.reduce_sum(tf.reshape(x, [-1, 4, 8]), 2))
     status, _, errors = cli("freeze", source, "-o", "bundle", "--target", "onnx")
     assert (status, Path("bundle").exists()) == (3, False)
     assert "a file was written, but it does not run on" in errors
@@ -118,8 +128,14 @@ def test_an_unknown_rank_is_fixed_only_where_it_must_be_and_the_manifest_says_so
     assert 'Input "x" must be float32[?, ?]' in variants["litert"].notes[0]
 
 
-def test_a_name_shared_by_an_input_and_an_output_is_refused_with_a_way_out():
-    source = save_tf2(lambda x: {"x": x * 2}, [tf.TensorSpec([None])])
+def test_an_only_output_that_has_the_name_of_an_input_is_renamed_with_a_warning():
+    bundle = freeze(save_tf2(lambda x: {"x": x * 2}, [tf.TensorSpec([None])]), "onnx")
+    assert 'The output "x" is "x_output"' in bundle.manifest.warnings[0]
+    assert coldchain.load("bundle", "onnx", allow_unsigned=True)([3])["x_output"].tolist() == [6]
+
+
+def test_one_of_several_outputs_that_has_the_name_of_an_input_is_refused_with_a_way_out():
+    source = save_tf2(lambda x: {"x": x * 2, "y": x + 1}, [tf.TensorSpec([None])])
     with pytest.raises(coldchain.Refused, match="--output result=x"):
         freeze(source, "onnx")
     assert list(freeze(source, "onnx", outputs={"result": "x"}).contract.outputs) == ["result"]

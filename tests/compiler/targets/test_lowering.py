@@ -68,7 +68,7 @@ def test_soft_suppression_is_refused_and_not_written_as_the_hard_kind():
         found = x @ normal(5, 5)
         return tf.image.non_max_suppression_with_scores(found[:, :4], found[:, 4], 3, soft_nms_sigma=0.5)
 
-    with pytest.raises(Refused, match=r"(?s)NonMaxSuppressionV5.*postprocessing"):
+    with pytest.raises(Refused, match=r"(?s)NonMaxSuppressionV5.*no soft suppression"):
         written(case(build, *batches(5)), "onnx")
 
 

@@ -192,7 +192,7 @@ def test_the_printed_flags_give_the_same_recipe(cli, monkeypatch):
     )  # fmt: skip
     seen = []
 
-    def note(source, output, recipe, config):
+    def note(source, output, recipe, name, config):
         seen.append(recipe)
         raise coldchain.Refused("enough")
 
