@@ -17,8 +17,8 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.chart import draw
-from benchmarks.models import CACHE, MODELS, inputs_for, model_file
-from benchmarks.processes import print_table, run_module
+from benchmarks.models import MODELS, inputs_for, model_file
+from benchmarks.processes import CACHE, print_table, run_module
 from benchmarks.runtimes import THREADS, Call, caller
 from benchmarks.stock import load_function
 from coldchain_registry.bundle import Manifest

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 from keras import layers
 
+from benchmarks.processes import CACHE
 from coldchain.runtimes.arrays import Array
 
 VOCABULARY = 5000
-CACHE = Path(__file__).parents[1] / ".tools" / "benchmark-models"
 
 
 def _dense() -> keras.Model:

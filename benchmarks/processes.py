@@ -5,7 +5,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+CACHE = Path(__file__).parents[1] / ".tools" / "benchmark-models"
 
 # A child starts with its parent's peak memory on its record, so a small process stands between the two.
 _MEASURE = """

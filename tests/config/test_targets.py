@@ -48,4 +48,4 @@ def test_an_unknown_precision_is_an_error():
     with pytest.raises(coldchain.UsageError, match="no precision 'int4'"):
         coldchain.Recipe.of(targets=["onnx"], precisions=["int4"])
     with pytest.raises(coldchain.UsageError, match="no precision 'int4'"):
-        quantize_file("model.onnx", "int4.onnx", "calibration.npz", "int4", {})
+        quantize_file("model.onnx", "int4.onnx", "calibration.npz", "int4", {}, None)

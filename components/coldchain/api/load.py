@@ -20,6 +20,7 @@ def load(
     model: str | Path,
     variant: str | None = None,
     *,
+    approximate: bool = False,
     threads: int = 0,
     key: str | Path | None = None,
     allow_unsigned: bool = False,
@@ -34,13 +35,17 @@ def load(
     savedmodel import TensorFlow. Zero `threads` leaves the number to the runtime. `key` and `allow_unsigned` are those
     of `verify`. With `key`, the log's entries must be signed by that key or by a trusted one.
 
+    With `approximate`, it is the fastest variant within the accuracy budget, provided that this processor has its
+    instructions and that it gives its stored outputs here. `passed_over` and a warning say why a faster one was not.
+
     With `refresh`, the alias is read again every so many seconds. A new holder is verified and warmed in the
     background, and then answers the next call. Until then, whatever fails, the old one does. `cache` is a folder that
     keeps the export last loaded, to start from while MLflow or the store is down.
     Raises `VerificationFailed` unless a trusted key signed exactly these files.
     """
     services = Services(config)
-    opener = partial(open_model, variant=variant, machine=services.settings.machine(), threads=threads)
+    machine = services.settings.machine()
+    opener = partial(open_model, variant=variant, machine=machine, threads=threads, approximate=approximate)
     uri = ModelUri.parse(str(model)) if str(model).startswith("models:") else None
     if refresh is not None:
         if not (isinstance(refresh, int | float) and 0 < refresh < math.inf):

@@ -66,15 +66,32 @@ def _flags(
     # Which variants to write, and how to time them.
     targets: Annotated[
         list[str] | None,
-        Option("--target", metavar="NAME", help="onnx, litert, openvino, tfjs, or auto for all that work. Repeatable."),
+        Option("--target", metavar="NAME", help="onnx, litert, openvino, tfjs, savedmodel, or auto. Repeatable."),
     ] = None,
     precisions: Annotated[
         list[str] | None,
-        Option("--precision", metavar="NAME", help="Also write float16, int8-dynamic or int8. Repeatable."),
+        Option(
+            "--precision",
+            metavar="NAME",
+            help="auto for the fastest within the budget; or float16, bfloat16, int8-weights, int8-dynamic, int8.",
+        ),
     ] = None,
     accuracy_budget: Annotated[
         float | None, Option(metavar="SHARE", help="The error allowed at a lower precision; 0.05 if not given.")
     ] = None,
+    label: Annotated[
+        str | None, Option(metavar="NAME", help="The samples' labels. The budget is then in the task's metric.")
+    ] = None,
+    label_output: Annotated[
+        str | None, Option(metavar="OUTPUT", help="Of several outputs, the one that predicts the labels.")
+    ] = None,
+    metric: Annotated[
+        str | None, Option(metavar="NAME", help="accuracy, roc_auc or mae; accuracy or mae if not given.")
+    ] = None,
+    search_seconds: Annotated[
+        float | None, Option(metavar="N", help="The time for finding lower precisions; 600 if not given.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Decides which samples calibrate and which choose.")] = None,
     batch_size: Annotated[int | None, Option(metavar="N", help="Time the variants on N rows; 1 if not given.")] = None,
     threads: Annotated[int | None, Option(metavar="N", help="Time the variants on N threads; 1 if not given.")] = None,
     litert_tf_ops: Annotated[

@@ -31,6 +31,7 @@ def bundle_summary(title: str, bundle: "Bundle") -> str:
     for name, variant in bundle.manifest.variants.items():
         pairs.append((name, _variant_row(bundle, name)))
         pairs += [("", note) for note in variant.notes]
+        pairs += [("", f"It needs a processor with {' and '.join(variant.instructions)}.")] * bool(variant.instructions)
     pairs += [(name, f"left out: {reason.splitlines()[0]}") for name, reason in bundle.manifest.skipped.items()]
     if timing := bundle.manifest.variants[bundle.manifest.fastest].timing:
         threads = f"{timing.threads} thread{'s' * (timing.threads > 1)}"
@@ -44,7 +45,8 @@ def _variant_row(bundle: "Bundle", name: str) -> str:
     variant, check = bundle.manifest.variants[name], bundle.checks.variants[name]
     error = max((output.scaled_error or 0 for output in check.outputs.values()), default=0)
     speed = f", {variant.timing.p50_ms:.3g} ms" if variant.timing else ""
-    return f"{check.verdict}, error {error:.1e} of scale, {decimal(variant.size_bytes)}{speed}"
+    titles = f": the {' and the '.join(variant.best_at)}" if variant.best_at else ""
+    return f"{check.verdict}, error {error:.1e} of scale, {decimal(variant.size_bytes)}{speed}{titles}"
 
 
 def export_rows(export: "Export") -> list[tuple[str, object]]:

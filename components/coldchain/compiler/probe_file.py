@@ -10,7 +10,7 @@ from typing import Literal, cast
 
 import numpy as np
 
-from coldchain.runtimes.arrays import Array, Arrays, as_array, numpy_dtype
+from coldchain.runtimes.arrays import Array, Arrays, from_stored
 from coldchain_registry.bundle import Contract
 
 Origin = Literal["sample", "example", "synthetic", "step", "edge"]
@@ -76,7 +76,7 @@ def read_probes(path: Path, contract: Contract) -> Iterator[Probe]:
             for key, part, name in entries:
                 parts[part][name] = archive[key]
             for part, specs in (("inputs", contract.inputs), ("outputs", contract.outputs)):
-                parts[part] = {name: _restored(parts[part][name], spec.dtype) for name, spec in specs.items()}
+                parts[part] = {name: from_stored(parts[part][name], spec.dtype) for name, spec in specs.items()}
             yield Probe(cast(Origin, origin), **parts)
 
 
@@ -104,9 +104,3 @@ def _storable(value: Array) -> Array:
     if value.dtype == object:
         return np.array([item + b"." for item in value.ravel()], dtype="S").reshape(value.shape)
     return value
-
-
-def _restored(value: Array, dtype: str) -> Array:
-    if dtype == "string":
-        return np.array([item[:-1] for item in as_array(value).ravel()], dtype=object).reshape(value.shape)
-    return value.astype(numpy_dtype(dtype), copy=False)

@@ -6,6 +6,7 @@ from pathlib import Path
 from coldchain.config.recipe import Recipe
 from coldchain.config.recipe.source import LOGGED
 from coldchain.config.requirements import SOURCE_ENVIRONMENT, core_versions, installed_versions, training_versions
+from coldchain.config.targets import TARGETS
 from coldchain.isolation.interpreters import Versions, find_interpreter, installed_here
 from coldchain_registry.bundle import Record, SourceInfo
 from coldchain_registry.publish.provenance import Invocation
@@ -80,6 +81,8 @@ def toolchain(recipe: Recipe, versions: Versions = installed_here) -> dict[str, 
     found = core_versions(versions)
     for target in recipe.wanted_targets():
         found |= installed_versions(target, versions)
+        if any("int8" in precision for precision in recipe.wanted_precisions(target)):
+            found |= {name: version for name in TARGETS[target].quantizer_packages if (version := versions(name))}
     if recipe.source_env and recipe.source_env != LOGGED:  # what was logged is part of the source
         theirs = training_versions(find_interpreter(recipe.source_env, SOURCE_ENVIRONMENT))
         found |= {f"source {name}": version for name, version in theirs.items()}

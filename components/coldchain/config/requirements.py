@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from coldchain.config.recipe import Recipe
-from coldchain.config.recipe.targets import FASTEST
+from coldchain.config.recipe.targets import AUTO, FASTEST
 from coldchain.config.targets import TARGETS
 from coldchain.isolation.interpreters import Versions, coldchain_version, distribution, installed_here, installed_in
 from coldchain_registry.errors import MissingExtra, UsageError
@@ -44,15 +44,31 @@ def missing(target: str, versions: Versions = installed_here, *, to_write: bool 
     return _FRAMEWORKS.get(absent[0], advice)
 
 
+def missing_quantizer(target: str, precision: str) -> str | None:
+    """Like `missing`, for what a lower precision needs beyond its target."""
+    absent = [name for name in TARGETS[target].quantizer_packages if "int8" in precision and not installed_here(name)]
+    advice = f"{target}-{precision} needs {', '.join(absent)}. Install with: pip install 'coldchain[{target}]'"
+    return advice if absent else None
+
+
 def require_usable(recipe: Recipe) -> None:
     """Refuse, before any slow work, a recipe whose targets are not installed or come in none of its precisions."""
     for name in recipe.wanted_targets():
         if name in recipe.targets and (reason := missing(name)):
             raise MissingExtra(reason)
     for precision in recipe.precisions:
-        if not any(precision in TARGETS[name].precisions for name in recipe.wanted_targets()):
-            flags = [f"--target {name}" for name, target in TARGETS.items() if precision in target.precisions]
-            raise UsageError(f"None of the targets comes in {precision}. Add {' or '.join(flags)}.")
+        alone = recipe.model_copy(update={"precisions": (precision,)})
+        if not any(map(alone.wanted_precisions, recipe.wanted_targets())):
+            flags = [f"--target {name}" for name in TARGETS if alone.wanted_precisions(name)]
+            wanted = "8 bits or bfloat16" if precision == AUTO else precision
+            raise UsageError(f"None of the targets comes in {wanted}. Add {' or '.join(flags)}.")
+        for name in TARGETS.keys() & recipe.targets:
+            if precision in TARGETS[name].precisions and (reason := missing_quantizer(name, precision)):
+                raise MissingExtra(reason)
+    if (recipe.metric or recipe.label_output) and not recipe.label:
+        raise UsageError("--metric and --label-output need --label, the samples' column or key that holds labels.")
+    if recipe.label and not recipe.samples:
+        raise UsageError("--label names a column or key of the samples. Pass them with --samples.")
     if recipe.serve not in (None, FASTEST):
         target, _, precision = str(recipe.serve).partition("-")
         absent = [f"--target {target}"] * (target not in ("graphdef", *recipe.wanted_targets()))

@@ -6,7 +6,9 @@ from typing import Any
 
 from coldchain_registry.errors import UsageError, suggestion
 
-PRECISIONS = ("float32", "float16", "int8-dynamic", "int8")
+PRECISIONS = (
+    "float32", "float16", "bfloat16", "int8-weights", "int8-weights-bfloat16", "int8-dynamic", "int8", "int8-bfloat16",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,12 @@ class Target:
     runtime_packages: tuple[str, ...] = ()
     """The names that the runtime's Python package goes by, of which one must be installed."""
     writer_packages: tuple[str, ...] = ()
+    quantizer_packages: tuple[str, ...] = ()
+    """What its 8-bit precisions need besides."""
     precisions: tuple[str, ...] = ()
     """Those below float32."""
+    compiles_for_shapes: bool = False
+    """Whether its runtime takes the option `shapes`, and may be faster for it."""
     takes_any_rank: bool = True
     takes_shared_names: bool = True
     """Whether an input and an output may have the same name."""
@@ -62,7 +68,8 @@ TARGETS = {
         runtime_packages=("onnxruntime",),
         writer_packages=("tf2onnx", "onnx"),
         takes_shared_names=False,
-        precisions=("float16", "int8-dynamic", "int8"),
+        precisions=("float16", "int8-weights", "int8-dynamic", "int8"),
+        compiles_for_shapes=True,
     ),
     "litert": Target(
         file="model.tflite",
@@ -77,7 +84,9 @@ TARGETS = {
         writer="coldchain.compiler.targets.openvino.writer",
         runtime="coldchain.runtimes.openvino:open_openvino",
         runtime_packages=("openvino",),
-        precisions=("float16",),
+        quantizer_packages=("nncf",),
+        precisions=PRECISIONS[1:],
+        compiles_for_shapes=True,
         takes_any_rank=False,
         takes_shared_names=False,
         exact_integer_bits=24,

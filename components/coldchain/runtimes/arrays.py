@@ -32,6 +32,13 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(object if name == "string" else name)
 
 
+def from_stored(value: Array, dtype: str) -> Array:
+    """An array of a file of probes, where bfloat16 is widened and each string has a closing dot."""
+    if dtype == "string":
+        return np.array([item[:-1] for item in as_array(value).ravel()], dtype=object).reshape(value.shape)
+    return value.astype(numpy_dtype(dtype), copy=False)
+
+
 def is_float(array: Array) -> bool:
     return array.dtype.kind in "fc" or array.dtype.name == "bfloat16"
 

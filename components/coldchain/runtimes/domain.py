@@ -1,9 +1,7 @@
-"""Declining the calls that are outside a variant's domain, and handing them to another variant."""
+"""Declining the calls that are outside a variant's domain."""
 
 import math
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -50,7 +48,7 @@ def _beyond(value: Any, limits: dict[str, Any]) -> str | None:
         return None if limits["takes_empty"] else "is empty"
     if (limits["lowest"], limits["highest"], limits["takes_nan"]) == (None, None, True):
         return None
-    low, high = float(value.min()), float(value.max())
+    low, high = float(value.item(value.argmin())), float(value.item(value.argmax()))  # faster than min and max
     if math.isnan(low):
         return _beyond(value[~np.isnan(value)], limits | {"takes_empty": True}) if limits["takes_nan"] else "holds NaN"
     if limits["lowest"] is not None and low < limits["lowest"]:
@@ -75,19 +73,3 @@ def declining_errors(run: Runner, target: str) -> Runner:
             ) from error
 
     return run if target in ("graphdef", "savedmodel") else declining
-
-
-def first_that_answers(openers: Sequence[Callable[[], Runner]]) -> Runner:
-    """Call the first variant, and each later one if those before it decline. It is opened when first needed."""
-    runners, lock = [openers[0]()], threading.Lock()
-
-    def run(feed: Arrays) -> Arrays:
-        for number in range(len(openers) - 1):
-            with suppress(OutsideDomain):
-                return runners[number](feed)
-            with lock:
-                if len(runners) == number + 1:
-                    runners.append(openers[number + 1]())
-        return runners[-1](feed)
-
-    return run if openers[1:] else runners[0]

@@ -1,12 +1,35 @@
 """From what a caller has, such as a dict, a DataFrame or one array, to the arrays that the contract asks for."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from coldchain.runtimes.arrays import Array, Arrays, Json, as_array, numpy_dtype
+
+
+def feeder(specs: Json) -> Callable[[Any, Mapping[str, Any]], Arrays]:
+    """`feed_for` with these `specs`. Arrays of the types and shapes that last needed no change pass unchecked."""
+    only = next(iter(specs)) if len(specs) == 1 else None
+    has_text = any(spec["dtype"] == "string" for spec in specs.values())
+    unchanged: list[tuple[Any, ...]] | None = None
+
+    def feed(data: Any, named: Mapping[str, Any]) -> Arrays:
+        nonlocal unchanged
+        given: Any = named if data is None else None if named else data if type(data) is dict else {only: data}
+        forms = given and [
+            (name, value.dtype, value.shape, value.strides) if type(value) is np.ndarray else ()
+            for name, value in given.items()
+        ]
+        if forms and forms == unchanged:
+            return dict(given)
+        fitted = feed_for(specs, data, named)
+        if forms and not has_text and all(fitted.get(name) is value for name, value in given.items()):
+            unchanged = forms
+        return fitted
+
+    return feed
 
 
 def feed_for(specs: Json, data: Any, named: Mapping[str, Any] | None = None) -> Arrays:

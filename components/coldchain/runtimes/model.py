@@ -9,8 +9,9 @@ from typing import Any, Self
 from coldchain.config.job import Machine
 from coldchain.config.targets import TARGETS
 from coldchain.runtimes.arrays import Arrays, Runner
-from coldchain.runtimes.domain import declining_errors, first_that_answers
-from coldchain.runtimes.inputs import feed_for
+from coldchain.runtimes.choosing import open_first
+from coldchain.runtimes.domain import declining_errors
+from coldchain.runtimes.inputs import feeder
 from coldchain.runtimes.variants import by_speed, cannot_run, load_variant
 from coldchain_registry.bundle import Bundle, Domain, InputLimits
 from coldchain_registry.errors import MissingExtra, UsageError, suggestion
@@ -23,24 +24,34 @@ class Model:
     """
 
     def __init__(
-        self, bundle: Bundle, variant: str, machine: Machine, threads: int, fallbacks: Sequence[str] = ()
+        self,
+        bundle: Bundle,
+        variant: str,
+        machine: Machine,
+        threads: int,
+        fallbacks: Sequence[str] = (),
+        approximate: bool = False,
     ) -> None:
-        self.manifest, self.contract, self.variant = bundle.manifest, bundle.contract, variant
-        self.digest = bundle.digest
+        self.manifest, self.contract, self.digest = bundle.manifest, bundle.contract, bundle.digest
         shapes = bundle.manifest.variants[variant].input_shapes
-        self._inputs = {
-            name: {"dtype": spec.dtype, "shape": shapes.get(name, spec.shape)}
-            for name, spec in bundle.contract.inputs.items()
-        }
+        self._feed = feeder(
+            {
+                name: {"dtype": spec.dtype, "shape": shapes.get(name, spec.shape)}
+                for name, spec in bundle.contract.inputs.items()
+            }
+        )
         self._stack = ExitStack()
         self._close = weakref.finalize(self, self._stack.close)  # at the latest before the interpreter winds down
-        opening = partial(_opened, self._stack, bundle, machine, threads)
-        self._run = first_that_answers([partial(opening, name) for name in (variant, *fallbacks)])
+        opening = partial(_opened, bundle, machine, threads)
+        choice = open_first(bundle.folder, [variant, *fallbacks], opening, self._stack, approximate)
+        self.variant, self._run = choice.variant, choice.run
+        self.passed_over = choice.passed_over
+        """With `approximate`, why each faster variant does not suit this machine."""
 
     def __call__(self, inputs: Any = None, /, **named: Any) -> Arrays:
         """Take the inputs as keywords, in a dict or a DataFrame, or the only one as it is. Returns the outputs."""
         try:
-            feed = feed_for(self._inputs, inputs, named)
+            feed = self._feed(inputs, named)
         except ValueError as error:
             raise UsageError(str(error)) from error
         return self._run(feed)
@@ -63,14 +74,16 @@ class Model:
         return f"<{self.variant} variant of {self.manifest.source.uri}>"
 
 
-def open_model(bundle: Bundle, variant: str | None, machine: Machine, threads: int) -> Model:
+def open_model(bundle: Bundle, variant: str | None, machine: Machine, threads: int, approximate: bool = False) -> Model:
     """The variant that is named, or else the fastest that can run here, with the others to fall back on."""
     chosen, *fallbacks = _candidates(bundle, variant)
-    return Model(bundle, chosen, machine, threads, fallbacks)
+    return Model(bundle, chosen, machine, threads, fallbacks, approximate and variant is None)
 
 
-def _opened(stack: ExitStack, bundle: Bundle, machine: Machine, threads: int, name: str) -> Runner:
+def _opened(bundle: Bundle, machine: Machine, threads: int, name: str, stack: ExitStack) -> Runner:
     variant = bundle.manifest.variants[name]
+    if reason := cannot_run(variant):
+        raise MissingExtra(reason)
     if variant.domain is None and (bits := TARGETS[variant.target].exact_integer_bits):
         limits = InputLimits(lowest=1 - 2**bits, highest=2**bits - 1)
         integers = [item for item, spec in bundle.contract.inputs.items() if "int" in spec.dtype]

@@ -31,6 +31,9 @@ def open_onnx(file: Path, contract: Json, options: Json) -> AbstractContextManag
     onnxruntime = import_onnxruntime()
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = options.get("threads", 0), 3
+    for name, shape in options.get("shapes", {}).items():
+        for axis, size in enumerate(shape):
+            settings.add_free_dimension_override_by_name(f"{name}_{axis}", size)
     session = onnxruntime.InferenceSession(str(file), settings, providers=["CPUExecutionProvider"])
     outputs = list(contract["outputs"])
     decoded = np.vectorize(lambda item: item.decode() if isinstance(item, bytes) else item, otypes=[object])

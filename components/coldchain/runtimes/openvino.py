@@ -1,4 +1,4 @@
-"""OpenVINO, run on the CPU at float32."""
+"""OpenVINO, run on the CPU, in float32 unless the variant's properties say otherwise."""
 
 import importlib
 import sys
@@ -20,11 +20,14 @@ def import_openvino() -> Any:
 def open_openvino(file: Path, contract: Json, options: Json) -> AbstractContextManager[Runner]:
     # Left to itself, OpenVINO computes in bfloat16 on processors that have it.
     settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
-    settings["INFERENCE_NUM_THREADS"] = options.get("threads", 0)
+    settings |= {"INFERENCE_NUM_THREADS": options.get("threads", 0), **options.get("properties", {})}
     core, lock = import_openvino().Core(), threading.Lock()
 
     def new_request() -> Any:
-        return core.compile_model(str(file), "CPU", settings).create_infer_request()
+        model = core.read_model(str(file))
+        if shapes := options.get("shapes"):
+            model.reshape({name: list(shape) for name, shape in shapes.items()})
+        return core.compile_model(model, "CPU", settings).create_infer_request()
 
     request, known_shapes = new_request(), None
 

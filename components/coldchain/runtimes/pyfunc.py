@@ -17,15 +17,15 @@ from typing import Any
 import numpy as np
 
 from coldchain.runtimes.arrays import Arrays, Json, Runner
+from coldchain.runtimes.choosing import open_first
 from coldchain.runtimes.csv_requests import accept_csv_requests
-from coldchain.runtimes.domain import (
-    declining_errors,
-    first_that_answers,
-)
+from coldchain.runtimes.domain import declining_errors
 from coldchain.runtimes.inputs import feed_for
 from coldchain.runtimes.opening import Runtime, open_variant
+from coldchain.runtimes.processor import lacking_instructions
 
 REFRESH_SECONDS = 30
+_SWITCH = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(("false", "0", "no", "off"), False)
 RUNTIMES: dict[str, Runtime] = {}
 """The copy in a bundle ends with the runtime of each of its targets."""
 
@@ -35,7 +35,7 @@ if __name__.startswith("coldchain_loader"):
 
 
 class FrozenModel:
-    def __init__(self, folder: Path, variant: str) -> None:
+    def __init__(self, folder: Path, variant: str, approximate: bool = False) -> None:
         self.contract = json.loads((folder / "signature.json").read_bytes())
         manifest = json.loads((folder / "manifest.json").read_bytes())
         variants = manifest["variants"]
@@ -47,11 +47,15 @@ class FrozenModel:
             del names[1:]
         self._stack = ExitStack()
         weakref.finalize(self, self._stack.close)
-        self.run = first_that_answers([partial(self._open, folder, variants[name]) for name in names])
+        choice = open_first(folder, names, partial(self._open, folder, variants), self._stack, approximate)
+        self.variant, self.run, self.passed_over = choice
 
-    def _open(self, folder: Path, variant: Json) -> Runner:
+    def _open(self, folder: Path, variants: Json, name: str, stack: ExitStack) -> Runner:
+        variant = variants[name]
+        if reason := lacking_instructions(variant.get("instructions", ())):
+            raise ValueError(reason)
         loading = open_variant(RUNTIMES[variant["target"]], folder, variant, self.contract, {})
-        return declining_errors(self._stack.enter_context(loading), variant["target"])
+        return declining_errors(stack.enter_context(loading), variant["target"])
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Arrays:
         """Take named arrays, a DataFrame, or the only input's array; return the named outputs."""
@@ -63,14 +67,17 @@ class FrozenModel:
 class FollowingModel:
     """Whatever holds an alias of this bundle's model, as `coldchain.load` verifies and refreshes it."""
 
-    def __init__(self, folder: Path, variant: str, follow: str, refresh: float, cache: str | None) -> None:
+    def __init__(
+        self, folder: Path, variant: str, follow: str, refresh: float, cache: str | None, approximate: bool = False
+    ) -> None:
         try:
             load = importlib.import_module("coldchain").load
         except ImportError as error:
             raise ImportError("Following an alias needs Coldchain: pip install coldchain-skinny") from error
         name = json.loads((folder / "manifest.json").read_bytes())["name"]
         uri = follow if follow.startswith("models:") else f"models:/{name}@{follow.removeprefix('@')}"
-        self.model = load(uri, None if variant == "fastest" else variant, refresh=refresh, cache=cache)
+        named = None if variant == "fastest" else variant
+        self.model = load(uri, named, approximate=approximate, refresh=refresh, cache=cache)
 
     def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Arrays:
         return {name: np.asarray(value) for name, value in self.model(data).items()}
@@ -84,9 +91,13 @@ def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> Fr
 
     accept_csv_requests()
     variant, follow, refresh = setting("variant") or "graphdef", setting("follow"), setting("refresh")
+    if (answer := str(setting("approximate") or False).strip().lower()) not in _SWITCH:
+        raise ValueError(f"approximate is true or false, not {answer!r}.")
+    if approximate := _SWITCH[answer]:
+        variant = "fastest"
     if follow:
         seconds = REFRESH_SECONDS if refresh is None else float(refresh)
-        return FollowingModel(Path(path), variant, follow, seconds, setting("cache"))
+        return FollowingModel(Path(path), variant, follow, seconds, setting("cache"), approximate)
     if refresh is not None:  # MLflow does not tell a loader which alias it was asked for
         raise ValueError("To refresh, name the alias too: in COLDCHAIN_FOLLOW, or as follow in model_config.")
-    return FrozenModel(Path(path), variant)
+    return FrozenModel(Path(path), variant, approximate)

@@ -11,6 +11,7 @@ from coldchain.config.targets import TARGETS
 from coldchain.isolation.interpreters import Versions, installed_here
 from coldchain.runtimes.arrays import Runner
 from coldchain.runtimes.opening import open_variant
+from coldchain.runtimes.processor import lacking_instructions
 from coldchain_registry.bundle import Contract, Variant
 
 
@@ -25,9 +26,11 @@ def load_variant(
 
 
 def cannot_run(variant: Variant, versions: Versions = installed_here) -> str | None:
-    """None if all that a variant needs is installed, or else a sentence that says what to install."""
+    """None if this machine has all that a variant needs, or else a sentence that says what it lacks."""
     return (
-        missing(variant.target, versions, to_write=False) or (variant.front and missing("graphdef", versions)) or None
+        missing(variant.target, versions, to_write=False)
+        or (variant.front and missing("graphdef", versions))
+        or lacking_instructions(variant.instructions)
     )
 
 

@@ -14,7 +14,7 @@ from coldchain.config.targets import TARGETS, Target
 from coldchain_registry.bundle import Contract, Manifest
 from coldchain_registry.bundle.digests import json_digest
 
-_SHARED = [f"coldchain.runtimes.{name}" for name in ("arrays", "inputs", "csv_requests", "domain", "opening", "pyfunc")]
+_SHARED = ("arrays", "inputs", "csv_requests", "domain", "opening", "processor", "reproducing", "choosing", "pyfunc")
 _OWN_IMPORT = re.compile(r"^from coldchain\.runtimes\.\w+ import (\([^)]*\)|.*)\n", re.MULTILINE)
 
 
@@ -44,7 +44,8 @@ def write_mlflow_model(folder: Path, manifest: Manifest) -> None:
     model = Model(model_uuid=None)
     environments = {"virtualenv": "python_env.yaml", "conda": "conda.yaml"}
     # MLflow drops any key of a caller's model_config that is not here.
-    config = {"variant": manifest.recipe.get("serve", "graphdef"), "follow": None, "refresh": None, "cache": None}
+    config = dict.fromkeys(("approximate", "follow", "refresh", "cache"))
+    config["variant"] = manifest.recipe.get("serve", "graphdef")
     flavor = {"env": environments, "python_version": python, "config": config}
     model.add_flavor("python_function", loader_module=module, code="code", **flavor)
     fields = model.to_dict()
@@ -84,7 +85,7 @@ def _requirements(manifest: Manifest, contract: Contract) -> list[str]:
 def _loader(targets: dict[str, Target]) -> str:
     """One file, since MLflow lets each file in a model's code folder hide the installed package of the same name."""
     runtimes = {name: target.runtime.partition(":") for name, target in targets.items()}
-    modules = [*_SHARED, *(module for module, _, _ in runtimes.values())]
+    modules = [*(f"coldchain.runtimes.{name}" for name in _SHARED), *(module for module, _, _ in runtimes.values())]
     sources = [_OWN_IMPORT.sub("", inspect.getsource(pkgutil.resolve_name(module))) for module in modules]
     table = ", ".join(f"{name!r}: {function}" for name, (_, _, function) in runtimes.items())
     return "\n\n".join([*sources, f"RUNTIMES.update({{{table}}})\n"])

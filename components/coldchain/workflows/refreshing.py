@@ -105,7 +105,7 @@ class RefreshingModel(Model):
 
     def _show(self, model: Model) -> None:
         self.manifest, self.contract, self.variant = model.manifest, model.contract, model.variant
-        self.digest = model.digest
+        self.digest, self.passed_over = model.digest, model.passed_over
 
 
 def _poll(reference: "weakref.ref[RefreshingModel]", stop: threading.Event, seconds: float) -> None:

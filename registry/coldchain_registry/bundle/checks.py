@@ -20,6 +20,12 @@ class OutputCheck(Record):
     tolerance: float | None = None
     cosine: float | None = None
     top1_agreement: float | None = None
+    metric: str | None = None
+    """With labels, what the accuracy budget was measured in."""
+    metric_values: tuple[float, float] | None = None
+    """The source's and the variant's."""
+    supported: bool = True
+    """False if the samples are too few to show that the accuracy budget also holds on others."""
     ties: int = 0
     """How many integers, strings or detections differed where the source's own scores tie."""
     failed_probe: int | None = None

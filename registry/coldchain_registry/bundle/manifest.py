@@ -97,6 +97,17 @@ class Domain(Record):
         return [f'input "{name}" {limits.describe()}' for name, limits in self.inputs.items()] + self.conditions
 
 
+class RunSettings(Record):
+    """How a variant's runtime was set up when it was checked. Coldchain's loaders do the same."""
+
+    properties: dict[str, str] = {}
+    """The runtime's own, such as the precision that OpenVINO computes in."""
+    shapes: dict[str, tuple[int, ...]] = {}
+    """Calls of exactly these shapes go to a copy that is compiled for them. Other calls work too."""
+    most_threads: int | None = None
+    """Set where more threads were slower."""
+
+
 class Variant(Record):
     """A target at a precision. Its name is its folder's name."""
 
@@ -115,6 +126,45 @@ class Variant(Record):
     domain: Domain | None = None
     """None for graphdef, which answers whatever the source does, and in bundles that record no domain."""
     timing: Timing | None = None
+    settings: RunSettings = RunSettings()
+    needs: list[str] = []
+    """What the file needs of its runtime, such as a version, or ops beyond the standard ones."""
+    instructions: list[str] = []
+    """What it needs of the processor: "bfloat16", "vnni" or both."""
+    best_at: list[str] = []
+    """Why `--precision auto` kept it."""
+
+
+class Trial(Record):
+    """One way to make a lower-precision variant, as it did on the samples that choose."""
+
+    variant: str
+    method: str
+    milliseconds: float
+    size_bytes: int
+    error: float | None
+    """The figure that the budget limits, for the worst output. None if the outputs were of no use."""
+    bound: float | None
+    """The error plus its uncertainty. This is what must be within the budget."""
+    chosen: bool = False
+    """Whether it went on to be judged."""
+
+
+class Search(Record):
+    """The search for lower-precision variants."""
+
+    seed: int
+    seconds: float
+    finished: bool
+    """False if the time limit cut it short."""
+    budget: float
+    measure: str
+    """What the budget limits, such as "error" or "drop in accuracy"."""
+    samples: dict[str, int]
+    """How many were there to calibrate, choose and judge."""
+    trials: list[Trial]
+    not_tried: dict[str, str] = {}
+    """The variants that could not be made here, with the reason."""
 
 
 class Manifest(Document):
@@ -133,6 +183,7 @@ class Manifest(Document):
     """Variants that were tried and left out, with the reason."""
     fastest: str = "graphdef"
     hardware: str | None = None
+    search: Search | None = None
     warnings: list[str] = []
 
     @field_validator("format_version")

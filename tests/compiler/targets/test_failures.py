@@ -136,7 +136,7 @@ def test_an_only_output_that_has_the_name_of_an_input_is_renamed_with_a_warning(
 
 def test_one_of_several_outputs_that_has_the_name_of_an_input_is_refused_with_a_way_out():
     source = save_tf2(lambda x: {"x": x * 2, "y": x + 1}, [tf.TensorSpec([None])])
-    with pytest.raises(coldchain.Refused, match="--output result=x"):
+    with pytest.raises(coldchain.Refused, match="--output x_output=x --output y=y"):
         freeze(source, "onnx")
     assert list(freeze(source, "onnx", outputs={"result": "x"}).contract.outputs) == ["result"]
 

@@ -14,5 +14,5 @@ def write(graph, file, recipe, machine):
     return Written([], None)
 
 
-def quantize(graph, full, file, precision, calibration, machine):
+def quantize(graph, full, file, precision, method, samples, machine):
     np.save(file, np.load(full).astype(precision))

@@ -74,13 +74,18 @@ def hardware() -> str:
     )
 
 
+def in_batch(feed: Arrays, contract: Contract, batch_size: int, start: int = 0) -> Arrays:
+    """`batch_size` rows from `start` on, going round if need be, of each input whose first axis is free."""
+    resized = dict(feed)
+    for name, value in feed.items():
+        if value.size and value.ndim and (contract.inputs[name].shape or (None,))[0] is None:
+            resized[name] = value[np.arange(start, start + batch_size) % len(value)]
+    return resized
+
+
 def _warmed_up(runners: Iterable[Runner], probe: Probe, contract: Contract, batch_size: int) -> Arrays:
     """The probe's rows, repeated up to `batch_size`; or the probe as it is, if its first axis is not a batch."""
-    resized = dict(probe.inputs)
-    for name, value in probe.inputs.items():
-        if value.size and value.ndim and (contract.inputs[name].shape or (None,))[0] is None:
-            resized[name] = value[np.arange(batch_size) % len(value)]
-    runners = list(runners)
+    resized, runners = in_batch(probe.inputs, contract, batch_size), list(runners)
     with suppress(Exception):  # each runtime has exceptions of its own
         for run in runners:
             run(resized)

@@ -20,6 +20,8 @@ from coldchain.compiler.graph.graphdef import from_graph_def
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.passes.optimize import OPTIMIZATIONS, run_passes
+from coldchain.compiler.precision.accuracy import check_accuracy
+from coldchain.compiler.precision.budget import read_budget
 from coldchain.compiler.sources import frozen_graph
 from coldchain.compiler.sources.base import Request
 from coldchain.compiler.sources.guess_inputs_outputs import likely_outputs
@@ -95,8 +97,10 @@ def _in_bundle(bundle: Path, name: str, variant: Variant, contract: Contract, wo
     for verb, ours, found in (("takes", contract.inputs, theirs.inputs), ("gives", contract.outputs, theirs.outputs)):
         if {key: spec.dtype for key, spec in ours.items()} != {key: spec.dtype for key, spec in found.items()}:
             return failed(contract, f"the bundle {verb} {listed(found)}, and the source {listed(ours)}"), None
+    if variant.precision != "float32":
+        return check_accuracy(bundle, name, work.reference, read_budget(recipe, work.reference, theirs), machine), None
     if variant.target not in ("graphdef", "savedmodel"):
-        return judge_in_bundle(bundle, name, work.reference, recipe.accuracy_budget, machine), None
+        return judge_in_bundle(bundle, name, work.reference, machine), None
     try:
         parse = (
             tf.compat.v1.GraphDef.FromString if variant.target == "graphdef" else partial(unwrapped, contract=theirs)
@@ -107,7 +111,7 @@ def _in_bundle(bundle: Path, name: str, variant: Variant, contract: Contract, wo
         return crashed(contract, DOES_NOT_LOAD, error), None
     scan_call(graph, bundle, recipe.trust_source)
     if variant.target == "savedmodel":
-        return judge_in_bundle(bundle, name, work.reference, recipe.accuracy_budget, machine), None
+        return judge_in_bundle(bundle, name, work.reference, machine), None
     return check_graphdef(bundle, variant, work.reference, machine), graph
 
 

@@ -8,18 +8,22 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from coldchain.compiler.checks.compare.accuracy import write_calibration
 from coldchain.compiler.graph.errors import brief
 from coldchain.compiler.graph.handover import read_handover
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.passes.lowering.prepare import with_functional_flow
+from coldchain.compiler.precision.budget import read_budget
+from coldchain.compiler.precision.lowering import lower_precisions
+from coldchain.compiler.precision.samples import split_samples
+from coldchain.compiler.precision.trials import Subject, folder_size
+from coldchain.compiler.precision.tuning import tuned
 from coldchain.compiler.stages.front import add_front, probes_behind
 from coldchain.compiler.targets.cuts import CutMayHelp, possible_cuts
-from coldchain.compiler.targets.fixed_shapes import InputShapes, fitting_probes, shapes_to_try
+from coldchain.compiler.targets.fixed_shapes import InputShapes, shapes_to_try
 from coldchain.compiler.targets.refusals import LacksOps
 from coldchain.compiler.targets.split import originals, smallest_front, split
-from coldchain.compiler.targets.worker import shared_worker
+from coldchain.compiler.targets.worker import in_worker, shared_worker
 from coldchain.config.job import Machine, Work
 from coldchain.config.recipe import Recipe
 from coldchain.config.requirements import missing
@@ -36,51 +40,56 @@ class _Part:
 
     graph: Graph
     reference: Path
-    calibration: Path | None
     front: Graph | None = None
+
+    def behind_front(self, probes: Path) -> Path:
+        """From a file of the whole model's inputs to one of this graph's."""
+        return probes_behind(self.front, probes, probes.with_name(f"behind-{probes.name}")) if self.front else probes
 
 
 def convert(work: Work, machine: Machine) -> None:
     job = work.job()
     recipe = job.recipe
-    if not recipe.targets:
+    if not recipe.wanted_targets():
         return
     graph, manifest = read_handover(work.frozen), Manifest.read(work.bundle)
     graph.optimizations = frozenset(record.name for record in manifest.passes)
     variants, skipped = dict(manifest.variants), dict(manifest.skipped)
+    search, parts = None, dict[str, _Part]()
+    whole = _Part(graph, work.reference)
+    # Samples and labels that will not do are refused before the slow work.
+    samples = split_samples(work.reference, graph.contract, recipe.seed) if recipe.precisions else None
+    budget = read_budget(recipe, work.reference, graph.contract)
     with shared_worker(), tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
-        whole = _Part(graph, work.reference, Path(scratch, "calibration.npz") if recipe.precisions else None)
-        if whole.calibration:
-            write_calibration(work.reference, graph.contract, whole.calibration)
         for name in recipe.wanted_targets():
             try:
                 if reason := missing(name):
                     raise MissingExtra(reason)
                 log.info("Converting to %s", name)
-                part, full = _as_much_as_it_takes(whole, name, Path(scratch), work, machine)
+                parts[name], variants[name] = _as_much_as_it_takes(whole, name, Path(scratch), work, machine)
             except MissingExtra as error:  # installing it changes the export key, so it is tried then
                 shutil.rmtree(work.bundle / name, ignore_errors=True)
                 if name in recipe.targets or (machine.tfjs_packages and not reason):
                     raise
                 skipped[name] = str(error)
-                continue
             except Refused as error:  # what is skipped is signed, so it must be a fact about the model
                 shutil.rmtree(work.bundle / name, ignore_errors=True)
                 if name in recipe.targets:
                     cuts = error.cuts if isinstance(error, CutMayHelp) else []
                     raise CutMayHelp(f"Cannot convert {job.source.uri} to {name}: {error}", name, cuts) from error
                 skipped[name] = str(error)
-                continue
-            written = {name: full}
-            for precision in (item for item in recipe.precisions if item in TARGETS[name].precisions):
-                lower = f"{name}-{precision}"
-                try:
-                    written[lower] = _lower_precision(part, full, precision, work, machine)
-                except Refused as error:
-                    shutil.rmtree(work.bundle / lower)
-                    skipped[lower] = str(error)
+        if samples:
+            subjects = [
+                Subject(_with_shapes(part.graph, variants[name].input_shapes), variants[name], part.behind_front)
+                for name, part in parts.items()
+            ]
+            lowered = lower_precisions(subjects, samples, budget, work, Path(scratch), machine)
+            variants, skipped, search = variants | lowered.variants, skipped | lowered.skipped, lowered.search
+        for target, part in parts.items():
+            written = {name: variants.pop(name) for name in list(variants) if variants[name].target == target}
+            written = {name: _with_runtime_facts(item, part, work, machine) for name, item in written.items()}
             variants |= add_front(part.front, written, work, machine) if part.front else written
-    manifest.model_copy(update={"variants": variants, "skipped": skipped}).write(work.bundle)
+    manifest.model_copy(update={"variants": variants, "skipped": skipped, "search": search}).write(work.bundle)
 
 
 def write_variant(graph: Graph, name: str, bundle: Path, recipe: Recipe, machine: Machine) -> Variant:
@@ -90,7 +99,7 @@ def write_variant(graph: Graph, name: str, bundle: Path, recipe: Recipe, machine
     writer = target.find_writer()
     notes, domain = writer.write(graph, bundle / file, recipe, machine)
     shapes = writer.output_shapes(graph.contract, bundle / file, machine) if hasattr(writer, "output_shapes") else {}
-    size = _size(bundle / name)
+    size = folder_size(bundle / name)
     return Variant(target=name, file=file, size_bytes=size, notes=notes, output_shapes=shapes, domain=domain)
 
 
@@ -115,12 +124,7 @@ def _as_much_as_it_takes(whole: _Part, name: str, scratch: Path, work: Work, mac
                 raise CutMayHelp(f"{error}\n  {advice}", name, possible_cuts(graph, culprits, larger)) from error
         parts, front = split(graph, larger), larger
         log.info("Keeping %d nodes in TensorFlow, in front of the %s file", len(front), name)
-        reference, calibration = (
-            probes and probes_behind(parts.front, probes, scratch / f"behind-{probes.name}")
-            for probes in (whole.reference, whole.calibration)
-        )
-        assert reference
-        part = _Part(parts.rest, reference, calibration, parts.front)
+        part = _Part(parts.rest, probes_behind(parts.front, whole.reference, scratch / f"{name}.npz"), parts.front)
 
 
 def _full_precision(part: _Part, name: str, work: Work, machine: Machine) -> Variant:
@@ -145,17 +149,15 @@ def _full_precision(part: _Part, name: str, work: Work, machine: Machine) -> Var
     return attempt(tightest)
 
 
-def _lower_precision(part: _Part, full: Variant, precision: str, work: Work, machine: Machine) -> Variant:
-    name, target = f"{full.target}-{precision}", TARGETS[full.target]
-    target.require_precision(precision)
-    log.info("Converting to %s", name)
-    file = f"{name}/{target.file}"
-    (work.bundle / name).mkdir(exist_ok=True)
-    assert part.calibration
-    with fitting_probes(part.calibration, part.graph.contract, full) as probes:
-        fixed = _with_shapes(part.graph, full.input_shapes)
-        target.find_writer().quantize(fixed, work.bundle / full.file, work.bundle / file, precision, probes, machine)
-    return full.model_copy(update={"precision": precision, "file": file, "size_bytes": _size(work.bundle / name)})
+def _with_runtime_facts(variant: Variant, part: _Part, work: Work, machine: Machine) -> Variant:
+    """The variant with what it needs of its runtime and, if the recipe asks for speed, how it runs fastest."""
+    recipe, writer = work.job().recipe, TARGETS[variant.target].find_writer()
+    if hasattr(writer, "runtime_needs"):
+        needs = in_worker(writer.runtime_needs, work.bundle / variant.file, what="Reading the file", machine=machine)
+        variant = variant.model_copy(update={"needs": needs})
+    return (
+        tuned(work.bundle, variant, part.graph.contract, part.reference, recipe, machine) if recipe.tunes() else variant
+    )
 
 
 def _with_shapes(graph: Graph, shapes: InputShapes) -> Graph:
@@ -165,7 +167,3 @@ def _with_shapes(graph: Graph, shapes: InputShapes) -> Graph:
         graph.main.nodes[Tensor.parse(inputs[name].tensor).node].set(shape=tf.TensorShape(shape))
     graph.contract = graph.contract.model_copy(update={"inputs": inputs})
     return graph
-
-
-def _size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.iterdir())

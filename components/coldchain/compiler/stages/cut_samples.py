@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from coldchain.compiler.checks.probes.samples import read_samples, sample_specs
+from coldchain.compiler.checks.probes.samples import labelled_batches, read_samples, sample_specs
 from coldchain.compiler.checks.probes.samples.fitting import Inputs
 from coldchain.compiler.graph.errors import brief
 from coldchain.compiler.sources.base import Source
@@ -19,6 +19,8 @@ def samples_at_cut(recipe: Recipe, open_with: Callable[[Recipe], Source], inputs
     """
     if not recipe.samples:
         return iter(())
+    if recipe.label:
+        return (block.inputs for block in labelled_batches(recipe.samples, inputs, recipe.label))
     names = sample_specs(recipe.samples).keys()
     named_otherwise = names - {"input"} and names != inputs.keys()
     cuts = {name: tensor for name, tensor in recipe.inputs.items() if name in inputs}

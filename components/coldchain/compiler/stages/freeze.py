@@ -100,7 +100,7 @@ def _build(unoptimized: Unoptimized, passes: Sequence[Pass], ungrafted: Path, wo
     records = run_watched(graph, passes)
     graph.contract.write(work.bundle)
     variant = write_variant(graph, "graphdef", work.bundle, job.recipe, machine)
-    if job.recipe.targets:
+    if job.recipe.wanted_targets():
         write_handover(graph, work.frozen)
     _release(graph)
     log.info("Checking graphdef")

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from coldchain.compiler.checks.compare.own_outputs import judge_own_outputs
 from coldchain.compiler.checks.compare.variants import check_variant
+from coldchain.compiler.precision.own_outputs import judge_own_outputs
 from coldchain.compiler.probe_file import read_probes
 from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine

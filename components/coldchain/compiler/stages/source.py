@@ -54,7 +54,7 @@ def opened(job: Job, located: Located, network: Path) -> Iterator[Opened]:
         wrapper = None
         if (logged := located.wrapper) and located.needs_predict:  # it loads first, since it may register layers
             wrapper = wrapper_in(training, logged) if training else stack.enter_context(loaded_wrapper(logged))
-        specs = partial(sample_specs, job.recipe.samples)
+        specs = partial(sample_specs, job.recipe.samples, job.recipe.label)
         open_with = partial(open_source, located, network, scratch=scratch, sample_specs=specs, training=training)
         yield Opened(open_with(job.recipe), wrapper, open_with, training.versions if training else None)
 

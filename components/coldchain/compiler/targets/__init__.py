@@ -1,8 +1,16 @@
 """One folder for each format, which lowers a frozen graph and writes it. `config/targets.py` lists them.
 
 A writer's `write(graph, file, recipe, machine)` returns `Written` and leaves the graph unchanged, or raises `Refused`.
-Its `quantize(graph, full, file, precision, calibration, machine)` writes at a lower precision what is in `full`.
-It may have `output_shapes(contract, file, machine)`, for the variant's field of that name.
+Its `quantize(graph, full, file, precision, method, samples, machine)` writes at a lower precision what is in `full`.
+
+It may also have:
+- `output_shapes(contract, file, machine)` and `runtime_needs(file)`, for the variant's `output_shapes` and `needs`;
+- `METHODS`, the ways to reach each precision that computes in integers, and `PROPERTIES`, how the runtime must be set
+  up for a precision;
+- `layer_work(full, calls, contract)` and `mix_layers(full, lowered, file, kept, exact)`, so that sensitive layers can
+  keep their precision.
+
+Those that take no `machine` are called in the worker.
 """
 
 from collections.abc import Iterable

@@ -1,12 +1,10 @@
 """Inputs of unknown rank, for targets that need to know it. The probes say which rank is meant."""
 
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
-from coldchain.compiler.probe_file import Probe, read_inputs, write_probes
-from coldchain_registry.bundle import Contract, Variant, shape_fits
+from coldchain.compiler.probe_file import Probe, read_inputs
+from coldchain_registry.bundle import Contract, shape_fits
 
 InputShapes = dict[str, tuple[int | None, ...]]
 
@@ -27,15 +25,3 @@ def shapes_to_try(reference: Path, contract: Contract, *, any_rank: bool) -> lis
 
 def fits(probe: Probe, shapes: Mapping[str, tuple[int | None, ...]]) -> bool:
     return all(shape_fits(shape, probe.inputs[name].shape) for name, shape in shapes.items())
-
-
-@contextmanager
-def fitting_probes(reference: Path, contract: Contract, variant: Variant) -> Iterator[Path]:
-    """A file of those probes in `reference` whose shapes `variant` takes."""
-    if not variant.input_shapes:
-        yield reference
-        return
-    with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
-        file = Path(scratch, reference.name)
-        write_probes(file, (probe for probe in read_inputs(reference, contract) if fits(probe, variant.input_shapes)))
-        yield file

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from coldchain.compiler.checks.compare.accuracy import check_accuracy
 from coldchain.compiler.checks.compare.foreign_contracts import contract_of
 from coldchain.compiler.checks.compare.judge import DOES_NOT_LOAD, Judgement, crashed, failed, judge
 from coldchain.compiler.checks.compare.pairing import by_name, pair_inputs, pair_outputs
@@ -14,8 +13,7 @@ from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
 from coldchain.config.targets import TARGETS
 from coldchain.runtimes.arrays import Arrays, Runner
-from coldchain_registry.bundle import Contract, Manifest, OutputCheck
-from coldchain_registry.errors import Refused
+from coldchain_registry.bundle import Contract, Manifest
 
 
 def judge_paired(
@@ -59,19 +57,8 @@ def judge_single_file(
         return judge_paired(run, signature, contract, reference, specified)
 
 
-def judge_in_bundle(bundle: Path, name: str, reference: Path, budget: float, machine: Machine) -> Judgement:
-    """Check a variant of a bundle in the worker. `budget` is for one of a lower precision."""
-    what = f"The {name} variant's runtime"
-    check: Judgement = in_worker(_judge_variant, bundle, name, reference, budget, machine, what=what, machine=machine)
+def judge_in_bundle(bundle: Path, name: str, reference: Path, machine: Machine) -> Judgement:
+    """Check a float32 variant of a bundle in the worker."""
+    arguments = (bundle, name, Manifest.read(bundle).variants[name], reference, machine)
+    check: Judgement = in_worker(check_variant, *arguments, what=f"The {name} variant's runtime", machine=machine)
     return check
-
-
-def _judge_variant(bundle: Path, name: str, reference: Path, budget: float, machine: Machine) -> Judgement:
-    variant = Manifest.read(bundle).variants[name]
-    if variant.precision == "float32":
-        return check_variant(bundle, name, variant, reference, machine)
-    try:
-        return check_accuracy(bundle, name, variant, reference, machine, budget)
-    except Refused as error:  # too few samples
-        unjudged = OutputCheck(verdict="inconclusive", reason=" ".join(str(error).split()).rstrip("."))
-        return Judgement(verdict="inconclusive", outputs=dict.fromkeys(Contract.read(bundle).outputs, unjudged))

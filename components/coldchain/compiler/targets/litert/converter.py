@@ -47,6 +47,17 @@ def convert_graph(
     return None
 
 
+def runtime_needs(file: Path) -> list[str]:
+    """The converter notes the first release that has every op of the file, in the version that it uses."""
+    from ai_edge_litert.schema_py_generated import Model
+
+    model = Model.GetRootAs(file.read_bytes())
+    notes = (model.Metadata(number) for number in range(model.MetadataLength()))
+    buffers = (model.Buffers(note.Buffer()) for note in notes if note.Name() == b"min_runtime_version")
+    releases = (buffer.DataAsNumpy().tobytes().rstrip(b"\0").decode() for buffer in buffers if buffer.DataLength())
+    return [f"LiteRT, or TensorFlow Lite {release} or later" for release in releases if release]
+
+
 def _wrap_as_saved_model(graph_file: Path, contract: Contract) -> None:
     """Only a SavedModel gives the converter a signature, whose keys are the names that users see."""
     saved = SavedModel(saved_model_schema_version=1)

@@ -32,11 +32,14 @@ from coldchain.compiler.passes.lowering.unroll_loops import unroll_loops
 from coldchain.compiler.targets import Written
 from coldchain.compiler.targets.converting import run_converter
 from coldchain.compiler.targets.domain import Quirks, restrict
-from coldchain.compiler.targets.litert.converter import convert_graph
+from coldchain.compiler.targets.litert.converter import convert_graph, runtime_needs
+from coldchain.compiler.targets.quantizing import Method
 from coldchain.compiler.targets.refusals import LacksOps
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain_registry.bundle import TensorSpec
+
+__all__ = ["quantize", "runtime_needs", "write"]
 
 _DECOMPOSITIONS = decompositions_for(
     "BatchMatMulV3", "Bincount", "EnsureShape", "Expm1", "IsInf", "Log1p", "OneHot", "ReverseSequence", "ReverseV2",
@@ -54,8 +57,10 @@ _QUIRKS = Quirks(
 )
 
 
-def quantize(graph: Graph, full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
-    write(graph, file, Recipe(), machine, precision, calibration)
+def quantize(
+    graph: Graph, full: Path, file: Path, precision: str, method: Method, samples: Path, machine: Machine
+) -> None:
+    write(graph, file, Recipe(), machine, precision, samples)
 
 
 def write(

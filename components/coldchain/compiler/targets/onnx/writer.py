@@ -35,14 +35,18 @@ from coldchain.compiler.targets.onnx.converter import convert_graph, reported_sh
 from coldchain.compiler.targets.onnx.fusions.pooling import fuse_pooling
 from coldchain.compiler.targets.onnx.fusions.recurrent import fuse_recurrent
 from coldchain.compiler.targets.onnx.handlers import MARKER_OP
+from coldchain.compiler.targets.onnx.layers import layer_work, mix_layers
 from coldchain.compiler.targets.onnx.markers import encode_labels, fmod, grey_resize, integer_top_k, layer_norm
-from coldchain.compiler.targets.onnx.quantizer import quantize_file
+from coldchain.compiler.targets.onnx.quantizer import METHODS, quantize_file, runtime_needs
+from coldchain.compiler.targets.quantizing import Method
 from coldchain.compiler.targets.refusals import LacksOps, require_distinct_names, require_ops
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import Refused
+
+__all__ = ["METHODS", "layer_work", "mix_layers", "output_shapes", "quantize", "runtime_needs", "write"]
 
 _DECOMPOSITIONS = decompositions_for(
     "BatchMatMulV3", "Conv2DBackpropInput", "DenseBincount", "DivNoNan", "Erfc", "Expm1", "ExtractImagePatches",
@@ -82,8 +86,10 @@ def output_shapes(contract: Contract, file: Path, machine: Machine) -> dict[str,
     return {name: found[name] for name, spec in contract.outputs.items() if found[name] not in ((), spec.shape)}
 
 
-def quantize(graph: Graph, full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
-    arguments = (full, file, calibration, precision, graph.contract)
+def quantize(
+    graph: Graph, full: Path, file: Path, precision: str, method: Method, samples: Path, machine: Machine
+) -> None:
+    arguments = (full, file, samples, precision, graph.contract, method)
     in_worker(quantize_file, *arguments, what="ONNX's quantizer", machine=machine)
 
 

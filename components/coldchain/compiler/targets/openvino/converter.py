@@ -48,8 +48,3 @@ def _converted(openvino: Any, graph_file: Path, contract: Contract, wanted: dict
     for name, node in zip([*wanted, *contract.outputs], [*inputs, *outputs], strict=True):
         node.output(0).get_tensor().add_names({name})
     return openvino.Model(outputs, inputs, "model")
-
-
-def halve_weights(full: Path, file: Path) -> None:
-    openvino = import_openvino()
-    openvino.save_model(openvino.Core().read_model(full), file, compress_to_fp16=True)

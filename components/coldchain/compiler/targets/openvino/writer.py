@@ -29,13 +29,24 @@ from coldchain.compiler.targets import Written
 from coldchain.compiler.targets.converting import run_converter
 from coldchain.compiler.targets.domain import Quirks, restrict
 from coldchain.compiler.targets.domain.large_numbers import FLOAT32_BITS, magnitudes
-from coldchain.compiler.targets.openvino.converter import convert_graph, halve_weights
+from coldchain.compiler.targets.openvino.converter import convert_graph
+from coldchain.compiler.targets.openvino.quantizer import (
+    METHODS,
+    PROPERTIES,
+    layer_work,
+    mix_layers,
+    quantize_file,
+    runtime_needs,
+)
 from coldchain.compiler.targets.openvino.text import text_as_numbers
+from coldchain.compiler.targets.quantizing import Method
 from coldchain.compiler.targets.refusals import require_distinct_names
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain_registry.bundle import InputLimits
+
+__all__ = ["METHODS", "PROPERTIES", "layer_work", "mix_layers", "quantize", "runtime_needs", "write"]
 
 _DECOMPOSITIONS = decompositions_for(
     "BatchMatMulV3", "BroadcastArgs", "EnsureShape", "Erfc", "Expm1", "IsInf", "LRN", "Log1p", "LogSoftmax", "OneHot",
@@ -84,8 +95,11 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written
     return Written(notes, domain)
 
 
-def quantize(graph: Graph, full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
-    in_worker(halve_weights, full, file, what="OpenVINO's converter", machine=machine)
+def quantize(
+    graph: Graph, full: Path, file: Path, precision: str, method: Method, samples: Path, machine: Machine
+) -> None:
+    arguments = (full, file, samples, precision, graph.contract, method)
+    in_worker(quantize_file, *arguments, what="OpenVINO's quantizer", machine=machine)
 
 
 def _divide_integers_exactly(graph: Graph) -> bool:

@@ -29,6 +29,7 @@ from coldchain.compiler.passes.lowering.tails import exact_tails
 from coldchain.compiler.targets import Written
 from coldchain.compiler.targets.domain import Quirks, restrict
 from coldchain.compiler.targets.domain.large_numbers import FLOAT32_BITS
+from coldchain.compiler.targets.quantizing import Method
 from coldchain.compiler.targets.refusals import LacksOps, refuse_nodes
 from coldchain.compiler.targets.tfjs.model_json import write_model
 from coldchain.config.job import Machine
@@ -68,7 +69,9 @@ _QUIRKS = Quirks(
 )
 
 
-def quantize(graph: Graph, full: Path, file: Path, precision: str, calibration: Path, machine: Machine) -> None:
+def quantize(
+    graph: Graph, full: Path, file: Path, precision: str, method: Method, samples: Path, machine: Machine
+) -> None:
     write(graph, file, Recipe(), machine, halve_weights=True)
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from coldchain.compiler.checks.compare.accuracy import judge_accuracy
 from coldchain.compiler.graph.errors import brief
+from coldchain.compiler.precision.budget import judge_accuracy
 from coldchain.compiler.probe_file import Probe, read_probes, write_probes
 from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine
@@ -38,7 +38,7 @@ def judge_own_outputs(bundle: Path, name: str, machine: Machine) -> dict[str, Ou
     pairs = list(zip(kept, _answers(bundle, name, machine), strict=True))
     budgets = {output: item.tolerance or 0 for output, item in Checks.read(bundle).variants[name].outputs.items()}
     return {
-        output: judge_accuracy([(then.outputs[output], now.outputs[output]) for then, now in pairs], budget)
+        output: judge_accuracy([(then.outputs[output], now.outputs[output]) for then, now in pairs], budget, output)
         for output, budget in budgets.items()
     }
 

@@ -1,0 +1,87 @@
+"""Rescaling what a matrix product reads, so that 8 bits lose less of it. In floats, nothing changes.
+
+ONNX Runtime gives an activation one scale. In a transformer a few channels and tokens are far larger than the rest,
+which would then be left with one or two bits.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from coldchain.compiler.targets.onnx.layers import drop_unread_weights, find_layers, first_output, observed
+from coldchain.runtimes.arrays import Array, Arrays
+
+_TINY = np.float32(1e-12)
+
+
+def balance(model: Any, feeds: Iterable[Arrays], smoothing: float, *, by_row: bool) -> None:
+    """Centre each channel, and move part of its range into the weights. `by_row` also scales each row to at most 1."""
+    import onnx
+
+    layers = {name: layer for name, layer in find_layers(model).items() if _is_plain_product(*layer)}
+    if not layers:
+        return
+    seen = _channel_statistics(observed(model, (node.input[0] for node, _ in layers.values()), feeds))
+    nodes: list[Any] = []
+
+    def add(op: str, output: str, *inputs: str | Array, **attributes: Any) -> str:
+        names = [item if isinstance(item, str) else f"{output}/{number}" for number, item in enumerate(inputs)]
+        for name, item in zip(names, inputs, strict=True):
+            if not isinstance(item, str):
+                model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(item), name))
+        nodes.append(onnx.helper.make_node(op, names, [output], output, **attributes))
+        return output
+
+    prepared: dict[str, tuple[Array, Array]] = {}
+    for node in list(model.graph.node):
+        source, name = next(iter(node.input), ""), first_output(node)
+        if name not in layers or source not in seen:
+            nodes.append(node)
+            continue
+        if source not in prepared:  # products that read one tensor share its quantized form
+            readers = [onnx.numpy_helper.to_array(weight) for x, weight in layers.values() if x.input[0] == source]
+            centre, scale = prepared[source] = seen[source][0], _scale(seen[source][1], readers, smoothing)
+            scaled = add("Mul", f"{source}/smooth", add("Sub", f"{source}/centred", source, centre), 1 / scale)
+            if by_row:
+                largest = add("ReduceMax", f"{source}/largest", add("Abs", f"{source}/abs", scaled), np.array([-1]))
+                add("Div", f"{source}/rows", scaled, add("Max", f"{source}/sizes", largest, np.asarray(_TINY)))
+        (centre, scale), weights = prepared[source], onnx.numpy_helper.to_array(layers[name][1])
+        product = add(
+            "MatMul", f"{name}/product", f"{source}/{'rows' if by_row else 'smooth'}", weights * scale[:, None]
+        )
+        product = add("Mul", f"{name}/sized", product, f"{source}/sizes") if by_row else product
+        # The runtime would join an Add to the product, into a Gemm that it then computes in floats.
+        product = add("Sub", f"{name}/unbiased" if any(node.input[2:]) else name, product, -centre @ weights)
+        if product != name:
+            add("Add", name, product, node.input[2])
+    graph = onnx.helper.make_graph(nodes, "", [], [])
+    del model.graph.node[:]
+    model.graph.node.extend(graph.node)
+    drop_unread_weights(model)
+
+
+def _is_plain_product(node: Any, weight: Any) -> bool:
+    usual = all(item.f == 1 if item.name in ("alpha", "beta") else item.i == 0 for item in node.attribute)
+    return node.op_type in ("Gemm", "MatMul") and len(weight.dims) == 2 and usual
+
+
+def _channel_statistics(calls: Iterable[Arrays]) -> dict[str, tuple[Array, Array]]:
+    """For each tensor, the mean of each channel and how far it strays from that."""
+    parts: dict[str, list[list[Array]]] = {}
+    for values in calls:
+        for name, value in values.items():
+            if len(rows := np.nan_to_num(value.reshape(-1, value.shape[-1]), posinf=0, neginf=0)):
+                parts.setdefault(name, []).append([rows.mean(0), rows.min(0), rows.max(0)])
+    found = {}
+    for name, (means, lows, highs) in ((name, np.swapaxes(part, 0, 1)) for name, part in parts.items()):
+        mean = means.mean(0)
+        found[name] = mean, np.maximum(highs.max(0) - mean, mean - lows.min(0))
+    return found
+
+
+def _scale(reach: Array, readers: list[Array], smoothing: float) -> Array:
+    """A channel that hardly moved in calibration is not magnified, since it may move later."""
+    weight = np.max([np.abs(item).max(1) for item in readers], 0)
+    reach, weight = (np.maximum(item, max(np.median(item) / 4, item.max() / 1e4, _TINY)) for item in (reach, weight))
+    return np.asarray(reach**smoothing / weight ** (1 - smoothing), np.float32)
