@@ -39,6 +39,7 @@ dist: $(BIN)/uv
 # CORPUS may name a folder of cases; its mlperf_tiny_* models then make a second table.
 bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.latency $(CORPUS)
+	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.cost
 
 programs:

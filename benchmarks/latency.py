@@ -19,7 +19,7 @@ import tensorflow as tf
 from benchmarks.chart import draw
 from benchmarks.models import MODELS, inputs_for, model_file
 from benchmarks.processes import CACHE, print_table, run_module
-from benchmarks.runtimes import THREADS, Call, caller
+from benchmarks.runtimes import Call, caller
 from benchmarks.stock import load_function
 from coldchain_registry.bundle import Manifest
 
@@ -35,7 +35,6 @@ CONTROL = "itself"
 """The chosen variant, loaded a second time. How far it is from the first shows the noise."""
 TARGETS = {"onnx": ".onnx", "litert": ".tflite", "openvino": ".xml"}
 COLUMNS = ["tf.function", "optimize_for_inference", *(f"stock {name}" for name in TARGETS), "graphdef", *TARGETS]
-QUANTIZED = "resnet50"
 
 
 @dataclass(frozen=True)
@@ -47,12 +46,16 @@ class Result:
     nodes: tuple[int, int]
 
     def speed_up(self, name: str, over: str = BASELINE) -> float:
-        """A shared machine's speed drifts, so only times from one round are divided."""
-        return float(np.median(np.divide(self.seconds[over], self.seconds[name])))
+        return speed_up(self.seconds, name, over)
 
     @property
     def best_stock(self) -> str:
         return max((name for name in self.seconds if name.startswith("stock")), key=self.speed_up)
+
+
+def speed_up(seconds: dict[str, list[float]], name: str, over: str) -> float:
+    """A shared machine's speed drifts, so only times from one round are divided."""
+    return float(np.median(np.divide(seconds[over], seconds[name])))
 
 
 def measure(name: str, source: Path, reuse: bool) -> Result:
@@ -63,14 +66,10 @@ def measure(name: str, source: Path, reuse: bool) -> Result:
         stock.mkdir(parents=True)
         run_module("benchmarks.stock", source, stock, check=False)
     if not (reuse and bundle.exists()):
-        flags: list[object] = ["--target", "auto"]
-        if name == QUANTIZED:
-            np.savez(samples := CACHE / name / "samples.npz", image=inputs_for(model, 32, seed=2))
-            flags += ["--samples", samples, "--precision", "int8", "--accuracy-budget", 0.99]
-        run_module("coldchain", "freeze", source, "-o", bundle, *flags)
+        run_module("coldchain", "freeze", source, "-o", bundle, "--target", "auto")
 
-    feed, manifest = inputs_for(model, 1, seed=1), Manifest.read(bundle)
-    tensor = tf.constant(feed)
+    feed, manifest = {"x": inputs_for(model, 1, seed=1)}, Manifest.read(bundle)
+    tensor = tf.constant(feed["x"])
     expected = function(tensor).numpy()
     copies = range(COPIES if manifest.variants["graphdef"].size_bytes < CACHED_BYTES else 1)
     calls: dict[str, list[Call]] = {"tf.function": [lambda: function(tensor).numpy()]}
@@ -92,13 +91,13 @@ def measure(name: str, source: Path, reuse: bool) -> Result:
     return replace(routes, seconds=best)
 
 
-def interleaved(calls: dict[str, list[Call]]) -> dict[str, list[float]]:
+def interleaved(calls: dict[str, list[Call]], rounds: int = ROUNDS) -> dict[str, list[float]]:
     """The median time of each turn. In every round each takes a short one, in a new order.
 
     This shares no code with the timing that chooses a bundle's fastest variant, since it judges that choice.
     """
     turns: dict[str, list[float]] = {name: [] for name in calls}
-    for number in range(ROUNDS):
+    for number in range(rounds):
         for name in random.Random(number).sample(list(calls), len(calls)):
             call = calls[name][number % len(calls[name])]
             call()  # the others have emptied the caches
@@ -137,9 +136,6 @@ def report(results: dict[str, Result]) -> None:
     rows.append(["geometric mean", "", *(f"{mean:.2f}" for mean in means), "", ""])
     overs = [f"over {name}" for name in (BASELINE, "the best stock file", CONTROL)]
     print_table(["model", "chosen", *overs, "graphdef nodes"], rows)
-    if quantized := results.get(QUANTIZED):
-        for over in dict.fromkeys(["onnx", quantized.fastest]):
-            print(f"{QUANTIZED}: onnx-int8 runs {quantized.speed_up('onnx-int8', over):.2f} times as fast as {over}\n")
 
 
 def main() -> None:
@@ -148,8 +144,8 @@ def main() -> None:
     parser.add_argument("--only", action="append", choices=list(MODELS))
     parser.add_argument("--reuse", action="store_true", help="time the files of the last run again")
     options = parser.parse_args()
-    tf.config.threading.set_intra_op_parallelism_threads(THREADS)
-    tf.config.threading.set_inter_op_parallelism_threads(THREADS)
+    tf.config.threading.set_intra_op_parallelism_threads(1)
+    tf.config.threading.set_inter_op_parallelism_threads(1)
     generated = {name: model_file(name) for name in options.only or MODELS}
     files = sorted(options.corpus.rglob("mlperf_tiny_*/model.h5")) if options.corpus else []
     for sources in filter(None, [generated, {file.parent.name: file for file in files}]):

@@ -5,7 +5,7 @@ compare. Without, it writes every stock conversion that succeeds, each by every 
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +69,11 @@ def convert(file: Path, folder: Path) -> None:
         "saved.tflite": lambda to: to.write_bytes(lite.from_saved_model(saved).convert()),
         "frozen.tflite": lambda to: to.write_bytes(lite.from_concrete_functions([frozen]).convert()),
     }
+    write_each(routes, folder)
+
+
+def write_each(routes: Mapping[str, Callable[[Path], Any]], folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
     for name, write in routes.items():
         try:
             write(folder / name)

@@ -21,6 +21,7 @@ from coldchain.compiler.probe_file import read_probes, write_probes
 from coldchain.config.job import Machine
 from coldchain.config.settings import Settings
 from coldchain.config.targets import TARGETS
+from coldchain.runtimes.model import open_model
 from coldchain.runtimes.openvino import import_openvino
 from coldchain.runtimes.tfjs.packages import tfjs_packages
 from coldchain.runtimes.variants import by_speed
@@ -29,7 +30,8 @@ from coldchain.workflows.replay import replaying
 from coldchain_registry.bundle.folders import bundle_folder
 from tests.models import normal, register, tiny_keras
 
-FULL = ["graphdef", "onnx", "litert", "openvino", "tfjs"]
+FULL = ["graphdef", "onnx", "litert", "openvino", "tfjs", "savedmodel"]
+IN_PYTHON = [name for name in FULL if name != "tfjs"]
 ROWS = normal(5, 64, seed=9)
 DOCS = (Path(__file__).parents[3] / "docs" / "targets.md").read_text(encoding="utf-8")
 
@@ -44,7 +46,7 @@ def built(tmp_path_factory):
     model.save(folder / "model.keras")
     np.savez(folder / "samples.npz", features=normal(64, 64))
     recipe = coldchain.Recipe(
-        targets=["auto"],
+        targets=["auto", "savedmodel"],
         precisions=["float16", "int8-dynamic", "int8"],
         samples=folder / "samples.npz",
         accuracy_budget=0.2,
@@ -71,7 +73,7 @@ def test_auto_times_every_variant_and_names_the_fastest_exact_one(bundle):
     for variant in manifest.variants.values():
         assert (variant.timing.batch_size, variant.timing.threads) == (4, 1)
         assert 0 < variant.timing.p50_ms <= variant.timing.p95_ms
-    assert manifest.fastest == min(FULL[:-1], key=lambda name: manifest.variants[name].timing.p50_ms)
+    assert manifest.fastest == min(IN_PYTHON, key=lambda name: manifest.variants[name].timing.p50_ms)
     assert "logical cores" in manifest.hardware
     assert f"{manifest.fastest}, at batch 4 on 1 thread" in bundle_summary("", bundle)
 
@@ -81,12 +83,12 @@ def test_neither_tfjs_nor_a_lower_precision_is_ever_the_fastest(bundle):
     for name in ("tfjs", "onnx-int8"):
         timing = variants[name].timing.model_copy(update={"p50_ms": 0})
         variants[name] = variants[name].model_copy(update={"timing": timing})
-    assert sorted(by_speed(variants)) == sorted(FULL[:-1])
+    assert sorted(by_speed(variants)) == sorted(IN_PYTHON)
 
 
 def test_a_lower_precision_is_smaller_and_only_approximate(bundle):
     lower = {name: variant for name, variant in bundle.manifest.variants.items() if name not in FULL}
-    assert len(lower) == 8
+    assert len(lower) == 10
     for name, variant in lower.items():
         check = bundle.checks.variants[name]
         assert check.verdict == "approximate"
@@ -96,13 +98,17 @@ def test_a_lower_precision_is_smaller_and_only_approximate(bundle):
     assert {bundle.checks.variants[name].verdict for name in FULL} == {bundle.checks.verdict} == {"pass"}
 
 
-def test_a_replay_holds_a_lower_precision_to_what_it_gave_when_it_was_checked(bundle):
+def negate_what_is_stored(bundle):
     kept = Path("frozen/probes-onnx-int8.npz")
     probes = list(read_probes(kept, bundle.contract.model_copy(update={"inputs": {}})))
     write_probes(kept, (replace(probe, outputs={"scores": -probe.outputs["scores"]}) for probe in probes))
+
+
+def test_a_replay_holds_a_lower_precision_to_what_it_gave_when_it_was_checked(bundle):
+    negate_what_is_stored(bundle)
     with replaying(Settings().machine()) as replay:
         count, remarks = replay(Path("frozen").absolute(), "the export")
-    assert count == 13
+    assert count == 16
     assert [item.detail.partition(":")[0] for item in remarks] == [
         "onnx-int8 does not give the outputs that were stored"
     ]
@@ -128,6 +134,61 @@ def test_load_passes_over_a_runtime_that_is_not_installed(bundle, monkeypatch):
     assert coldchain.load("frozen", allow_unsigned=True).variant == second
     with pytest.raises(coldchain.UsageError, match="pip install"):
         coldchain.load("frozen", first, allow_unsigned=True)
+
+
+def preferring(bundle, *names, **changes):
+    """Make `names` the fastest variants, and apply `changes` to the first."""
+    variants = dict(bundle.manifest.variants)
+    for name, variant in variants.items():
+        timing = variant.timing.model_copy(update={"p50_ms": names.index(name) if name in names else 100})
+        variants[name] = variant.model_copy(update={"timing": timing} | (changes if name == names[0] else {}))
+    manifest = bundle.manifest.model_copy(update={"variants": variants})
+    manifest.write(Path("frozen"))
+    return bundle.model_copy(update={"folder": Path("frozen"), "manifest": manifest})
+
+
+def test_a_lower_precision_is_loaded_only_where_that_is_allowed(bundle, expected):
+    changed = preferring(bundle, "onnx-int8")
+    assert open_model(changed, None, Machine(), 1)(ROWS)["scores"] == expected
+    model = open_model(changed, None, Machine(), 1, approximate=True)
+    assert (model.variant, model.passed_over) == ("onnx-int8", {})
+    assert model(ROWS)["scores"] != expected
+    assert model(ROWS)["scores"] == pytest.approx(expected.expected, abs=0.2)
+
+
+def test_an_older_processor_falls_back_on_float32_and_says_why(bundle, expected, monkeypatch, caplog):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    model = open_model(preferring(bundle, "onnx-int8", instructions=["vnni"]), None, Machine(), 1, approximate=True)
+    assert model(ROWS)["scores"] == expected
+    assert "a processor with vnni" in model.passed_over["onnx-int8"]
+    assert "in float32, since no lower precision suits this machine" in caplog.text
+
+
+def test_a_variant_that_gives_other_outputs_here_is_passed_over_for_the_next(bundle):
+    negate_what_is_stored(bundle)
+    model = open_model(preferring(bundle, "onnx-int8", "litert-int8"), None, Machine(), 1, approximate=True)
+    assert model.variant == "litert-int8"
+    assert "differs here from the stored one" in model.passed_over["onnx-int8"]
+
+
+def test_mlflow_serves_a_lower_precision_only_where_that_is_allowed(bundle, expected, monkeypatch):
+    import mlflow
+
+    def scores(**config):
+        return mlflow.pyfunc.load_model("frozen", model_config=config or None).predict({"features": ROWS})["scores"]
+
+    write_mlflow_model(Path("frozen"), preferring(bundle, "onnx-int8", instructions=["vnni"]).manifest)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    assert scores(approximate=True) == expected
+    preferring(bundle, "onnx-int8")
+    assert scores() == expected
+    assert scores(approximate=True).tolist() == scores(variant="onnx-int8").tolist() != expected.expected.tolist()
+
+
+def test_a_lower_precision_says_what_it_needs_of_its_runtime(bundle):
+    variants = bundle.manifest.variants
+    assert variants["onnx"].needs == ["ONNX opset 18"]
+    assert all(variants[name].needs for name in ("litert-int8-dynamic", "openvino-int8"))
 
 
 def test_load_refuses_what_is_unsigned_changed_or_misnamed(bundle):

@@ -9,6 +9,7 @@ from pathlib import Path
 import jinja2
 from rich.filesize import decimal
 
+from coldchain.compiler.report.search_plot import SearchPlot
 from coldchain.pages import templates
 from coldchain_registry.bundle import REPORT_FILE, Checks, Contract, Manifest
 
@@ -17,9 +18,8 @@ _SMALLEST_EXPONENT = -9
 
 
 def write_report(bundle: Path) -> None:
-    page = _template().render(
-        manifest=Manifest.read(bundle), contract=Contract.read(bundle), checks=Checks.read(bundle)
-    )
+    manifest, contract, checks = Manifest.read(bundle), Contract.read(bundle), Checks.read(bundle)
+    page = _template().render(manifest=manifest, contract=contract, checks=checks, plot=SearchPlot(manifest))
     (bundle / REPORT_FILE).write_text(page, encoding="utf-8")
 
 

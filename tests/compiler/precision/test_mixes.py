@@ -1,0 +1,55 @@
+"""Models that 8 bits in every layer would ruin."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import coldchain
+from coldchain.runtimes.reproducing import relative_error
+from tests.models import normal
+
+pytestmark = pytest.mark.usefixtures("in_process")
+WEIGHTS = [normal(32, 32, seed=seed) / 6 for seed in range(4)]
+
+
+def frozen(function, samples, target, precision, **recipe):
+    module = tf.Module()
+    specs = {name: tf.TensorSpec([None, *value.shape[1:]], name=name) for name, value in samples.items()}
+    tf.saved_model.save(module, "model", tf.function(function).get_concrete_function(**specs))
+    np.savez("samples.npz", **samples)
+    recipe = coldchain.Recipe(targets=[target], precisions=[precision], samples="samples.npz", **recipe)
+    return coldchain.freeze("model", "frozen", recipe)
+
+
+def error_on(feed, function, variant):
+    with coldchain.load("frozen", variant, allow_unsigned=True) as model:
+        return relative_error([(function(**feed)["y"].numpy(), model(feed)["y"])])
+
+
+def with_a_delicate_layer(x):
+    """The third layer takes a small difference of large terms."""
+    x = tf.nn.relu(tf.nn.relu(x @ WEIGHTS[0]) @ WEIGHTS[1])
+    large = 40 * normal(32, 32, seed=7)
+    x = tf.concat([x, tf.nn.leaky_relu(x)], 1) @ np.concatenate([large + WEIGHTS[2], -large])
+    return {"y": tf.nn.relu(x) @ WEIGHTS[3]}
+
+
+@pytest.mark.parametrize("target", ["onnx", "openvino"])
+def test_the_layer_that_suffers_keeps_its_precision(target):
+    manifest = frozen(with_a_delicate_layer, {"x": normal(128, 32)}, target, "int8-weights").manifest
+    assert manifest.search.trials[0].error > 0.5
+    assert "It was made with 1 of 4 layers in float32." in manifest.variants[f"{target}-int8-weights"].notes
+    assert 1e-4 < error_on({"x": normal(50, 32, seed=3)}, with_a_delicate_layer, f"{target}-int8-weights") < 0.05
+
+
+def masked_attention(x, mask):
+    scores = tf.matmul(x @ WEIGHTS[0], x @ WEIGHTS[1], transpose_b=True) / 3
+    return {"y": tf.nn.softmax(scores + (mask[:, None] - 1) * 1e9) @ (x @ WEIGHTS[2])}
+
+
+@pytest.mark.parametrize("target", ["onnx", "openvino"])
+def test_the_sum_that_masks_attention_is_not_quantized(target):
+    mask = np.tile(np.float32([1, 1, 1, 1, 0, 0]), (64, 1))
+    bundle = frozen(masked_attention, {"x": normal(64, 6, 32), "mask": mask}, target, "int8", accuracy_budget=0.2)
+    assert len(bundle.manifest.search.trials) == 1
+    assert 1e-4 < error_on({"x": normal(64, 6, 32, seed=3), "mask": mask}, masked_attention, f"{target}-int8") < 0.2
