@@ -19,6 +19,7 @@ from benchmarks.pretrained import MODELS, pretrained
 from benchmarks.processes import print_table, run_module
 from benchmarks.runtimes import Call, caller, openvino_caller
 from coldchain.runtimes.arrays import Array, Arrays
+from coldchain.runtimes.model import Model
 from coldchain_registry.bundle import Manifest
 
 BUDGET = coldchain.Recipe().accuracy_budget
@@ -62,7 +63,7 @@ def contenders(folder: Path, feed: Arrays, threads: int, among: list[str] | None
     return calls, [model.variant for model in models]
 
 
-def _only_output(model: coldchain.Model, feed: Arrays) -> Array:
+def _only_output(model: Model, feed: Arrays) -> Array:
     (value,) = model(feed).values()
     return value
 
