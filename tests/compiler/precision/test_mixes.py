@@ -34,12 +34,12 @@ def with_a_delicate_layer(x):
     return {"y": tf.nn.relu(x) @ WEIGHTS[3]}
 
 
-@pytest.mark.parametrize("target", ["onnx", "openvino"])
-def test_the_layer_that_suffers_keeps_its_precision(target):
-    manifest = frozen(with_a_delicate_layer, {"x": normal(128, 32)}, target, "int8-weights").manifest
+@pytest.mark.parametrize("variant", ["onnx-int8-weights", "litert-int8-dynamic", "openvino-int8-weights"])
+def test_the_layer_that_suffers_keeps_its_precision(variant):
+    manifest = frozen(with_a_delicate_layer, {"x": normal(128, 32)}, *variant.split("-", 1)).manifest
     assert manifest.search.trials[0].error > 0.5
-    assert "It was made with 1 of 4 layers in float32." in manifest.variants[f"{target}-int8-weights"].notes
-    assert 1e-4 < error_on({"x": normal(50, 32, seed=3)}, with_a_delicate_layer, f"{target}-int8-weights") < 0.05
+    assert "It was made with 1 of 4 layers in float32." in manifest.variants[variant].notes
+    assert 1e-4 < error_on({"x": normal(50, 32, seed=3)}, with_a_delicate_layer, variant) < 0.05
 
 
 def masked_attention(x, mask):

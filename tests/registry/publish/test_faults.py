@@ -1,5 +1,6 @@
 """Kills, lost answers and races. tests/integration runs these again on PostgreSQL, an MLflow server and SeaweedFS."""
 
+import os
 from contextlib import suppress
 from itertools import count
 
@@ -46,7 +47,10 @@ def test_a_promotion_and_a_rollback_killed_at_every_write(shop):
         assert moves("p-frozen") == [*before, ("promote", "production", 3), ("rollback", "production", 2)]
         if not killed:
             break
-    assert write == 4  # the entry, the alias and the log's head
+    on_a_server = os.environ.get("MLFLOW_TRACKING_URI", "").startswith(
+        "http"
+    )  # where the login's rights are tried first
+    assert write == 4 + on_a_server  # the entry, the alias and the log's head
 
 
 def test_an_answer_lost_after_every_write(shop):

@@ -6,15 +6,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from coldchain.compiler.precision.labels import Labels, read_labels
 from coldchain.compiler.precision.samples import BySample
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import Array, is_float
 from coldchain.runtimes.reproducing import relative_error
 from coldchain_registry.bundle import Contract, OutputCheck
+
+if TYPE_CHECKING:
+    from coldchain.compiler.precision.labels import Labels
 
 Pairs = Sequence[tuple[Array, Array]]
 """For each sample, the expected value of one output and the one that was found."""
@@ -39,7 +42,7 @@ class Judged:
 @dataclass(frozen=True)
 class Budget:
     share: float
-    labels: Labels | None = None
+    labels: "Labels | None" = None
 
     @property
     def measure(self) -> str:
@@ -93,7 +96,11 @@ class Budget:
 
 
 def read_budget(recipe: Recipe, reference: Path, contract: Contract) -> Budget:
-    return Budget(recipe.accuracy_budget, read_labels(recipe, reference, contract) if recipe.label else None)
+    if not recipe.label:
+        return Budget(recipe.accuracy_budget)
+    from coldchain.compiler.precision.labels import read_labels  # scikit-learn is slow to load, and the worker has none
+
+    return Budget(recipe.accuracy_budget, read_labels(recipe, reference, contract))
 
 
 def judge_accuracy(pairs: Pairs, budget: float, name: str = "", *, count_tops: bool = True) -> OutputCheck:
@@ -150,7 +157,7 @@ def _moved(pairs: Pairs, name: str) -> float:
         return float(np.mean(expected[rows, was] - expected[rows, now] > tie))
 
 
-def _metric_values(labels: Labels, expected: BySample, found: BySample, keys: Sequence[str]) -> list[float | None]:
+def _metric_values(labels: "Labels", expected: BySample, found: BySample, keys: Sequence[str]) -> list[float | None]:
     return [labels.value({key: side[key] for key in keys}) for side in (expected, found)]
 
 

@@ -26,8 +26,8 @@ log = logging.getLogger(__name__)
 _MOST_WORK_KEPT = 0.75
 _SHARE_FOR_BFLOAT16 = 0.7
 """Of the budget, where 8 bits are mixed with bfloat16. Errors add as squares, so this leaves as much for those."""
-_LAST = ("litert",)
-"""Its converter takes the longest and cannot mix precisions, so it gets the time that the others leave."""
+_LAST = "litert-int8"
+"""It takes the longest to make and cannot mix precisions, so it gets the time that the others leave."""
 
 
 class _OutOfTime(Exception):
@@ -77,7 +77,7 @@ class Searcher:
 
     def run(self) -> None:
         """What is named is tried once whatever the time. No other step starts that is not expected to end within it."""
-        early = [item for item in self.candidates if item.named or item.trials.target not in _LAST]
+        early = [item for item in self.candidates if item.named or item.name != _LAST]
         for candidates in (early, [item for item in self.candidates if item not in early]):
             for candidate in sorted(candidates, key=lambda item: not item.named):
                 with self._attempting(candidate):

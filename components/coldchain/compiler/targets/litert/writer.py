@@ -33,13 +33,14 @@ from coldchain.compiler.targets import Written
 from coldchain.compiler.targets.converting import run_converter
 from coldchain.compiler.targets.domain import Quirks, restrict
 from coldchain.compiler.targets.litert.converter import convert_graph, runtime_needs
+from coldchain.compiler.targets.litert.layers import layer_work, mix_layers
 from coldchain.compiler.targets.quantizing import Method
 from coldchain.compiler.targets.refusals import LacksOps
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain_registry.bundle import TensorSpec
 
-__all__ = ["quantize", "runtime_needs", "write"]
+__all__ = ["layer_work", "mix_layers", "quantize", "runtime_needs", "write"]
 
 _DECOMPOSITIONS = decompositions_for(
     "BatchMatMulV3", "Bincount", "EnsureShape", "Expm1", "IsInf", "Log1p", "OneHot", "ReverseSequence", "ReverseV2",

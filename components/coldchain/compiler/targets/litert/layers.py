@@ -1,0 +1,120 @@
+"""The layers of a LiteRT file, which are its ops with weights: measuring them, and mixing their precisions."""
+
+import math
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+from coldchain.compiler.probe_file import read_inputs
+from coldchain.compiler.targets.quantizing import refusing_for
+from coldchain.runtimes.litert import litert_tensors
+from coldchain_registry.bundle import Contract
+from coldchain_registry.errors import Refused
+
+_WEIGHT_INPUT = {
+    "BATCH_MATMUL": 1, "CONV_2D": 1, "DEPTHWISE_CONV_2D": 1, "FULLY_CONNECTED": 1, "GATHER": 0, "TRANSPOSE_CONV": 1,
+}  # fmt: skip
+_SMALLEST_WEIGHT = 1024
+"""The converter leaves smaller ones in floats."""
+
+
+def layer_work(full: Path, calls: Path, contract: Contract) -> dict[str, int]:
+    """About how many multiplications each layer makes in the first call."""
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    with refusing_for("LiteRT"):
+        plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES  # a delegate keeps the shapes to itself
+        interpreter = Interpreter(str(full), experimental_op_resolver_type=plain)
+        inputs = litert_tensors(interpreter)[0]
+        for name, value in (feed := next(read_inputs(calls, contract)).inputs).items():
+            interpreter.resize_tensor_input(inputs[name]["index"], value.shape)
+        interpreter.allocate_tensors()
+        for name, value in feed.items():
+            interpreter.set_tensor(inputs[name]["index"], value)
+        interpreter.invoke()
+        shapes = {item["index"]: item["shape"].tolist() for item in interpreter.get_tensor_details()}
+        work = {}
+        for name, (op, port) in _layers(_read(full)).items():
+            positions = math.prod(shapes[op.outputs[0]][:-1])
+            work[name] = max(1, math.prod(shapes[op.inputs[port]]) * positions) if port else 1
+        return work
+
+
+def mix_layers(full: Path, lowered: Path, file: Path, kept: list[str], exact: list[str]) -> None:
+    """Write `lowered` with the weights of the `kept` layers as they are in `full`. Each then computes in floats."""
+    import flatbuffers
+
+    with refusing_for("LiteRT"):
+        original, model = _read(full), _read(lowered)
+        layers, graph = _layers(original), model.subgraphs[0]
+        ops = {graph.tensors[op.outputs[0]].name.decode(): op for op in graph.operators}
+        restoring = {op.inputs[0]: op for op in graph.operators if _is_dequantize(model, op)}
+        for name in kept:
+            op, (source, port) = ops[name], layers[name]
+            weight = original.subgraphs[0].tensors[source.inputs[port]]
+            model.buffers.append(original.buffers[weight.buffer])
+            graph.tensors.append(copy(weight))
+            graph.tensors[-1].buffer = len(model.buffers) - 1
+            op.inputs = [*op.inputs[:port], len(graph.tensors) - 1, *op.inputs[port + 1 :]]
+            if after := restoring.get(op.outputs[0]):  # a lookup gives 8 bits
+                op.outputs = after.outputs
+                graph.operators.remove(after)
+            if not all(_is_float32(graph.tensors[number]) for number in (op.inputs[0], op.outputs[0])):
+                raise Refused("LiteRT cannot mix precisions where 8 bits pass from one layer to the next.")
+        read = _read_tensors(graph)
+        graph.operators = [op for op in graph.operators if op.outputs[0] in read or not _is_dequantize(model, op)]
+        _drop_unread_weights(model)
+        builder = flatbuffers.Builder(lowered.stat().st_size)
+        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+        file.write_bytes(builder.Output())
+
+
+def _read(file: Path) -> Any:
+    from ai_edge_litert.schema_py_generated import ModelT
+
+    return ModelT.InitFromPackedBuf(file.read_bytes(), 0)
+
+
+def _layers(model: Any) -> dict[str, tuple[Any, int]]:
+    """Each layer's op and which input its weights are, by the name of its output. Those inside loops are left out."""
+    from ai_edge_litert.schema_py_generated import BuiltinOperator
+
+    ports = {getattr(BuiltinOperator, name): port for name, port in _WEIGHT_INPUT.items()}
+    graph, layers = model.subgraphs[0], {}
+    for op in graph.operators:
+        if (port := ports.get(model.operatorCodes[op.opcodeIndex].builtinCode)) is not None:
+            weight = graph.tensors[op.inputs[port]]
+            data = model.buffers[weight.buffer].data
+            if _is_float32(weight) and data is not None and len(data) >= 4 * _SMALLEST_WEIGHT:
+                layers[graph.tensors[op.outputs[0]].name.decode()] = op, port
+    return layers
+
+
+def _is_float32(tensor: Any) -> bool:
+    from ai_edge_litert.schema_py_generated import TensorType
+
+    return bool(tensor.type == TensorType.FLOAT32)
+
+
+def _is_dequantize(model: Any, op: Any) -> bool:
+    from ai_edge_litert.schema_py_generated import BuiltinOperator
+
+    return bool(model.operatorCodes[op.opcodeIndex].builtinCode == BuiltinOperator.DEQUANTIZE)
+
+
+def _read_tensors(graph: Any) -> set[int]:
+    return {*graph.outputs, *(number for op in graph.operators for number in op.inputs)}
+
+
+def _drop_unread_weights(model: Any) -> None:
+    """Their tensors stay, emptied, since ops know the others by their places in the list."""
+    used = {item.buffer for item in model.metadata or ()}
+    for graph in model.subgraphs:
+        read = _read_tensors(graph)
+        for number, tensor in enumerate(graph.tensors):
+            if number in read:
+                used.add(tensor.buffer)
+            elif model.buffers[tensor.buffer].data is not None:
+                tensor.buffer, tensor.shape, tensor.quantization = 0, [0], None
+    for number in set(range(len(model.buffers))) - used:
+        model.buffers[number].data = None
