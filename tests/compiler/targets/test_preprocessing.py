@@ -59,7 +59,7 @@ def documented():
         if line.startswith("|")
     )
     assert header[1:] == [f"`{name}`" for name in TARGETS]
-    return {layer: [name for name, cell in zip(TARGETS, cells, strict=True) if cell == "yes"] for layer, *cells in rows}
+    return {layer: dict(zip(TARGETS, cells, strict=True)) for layer, *cells in rows}
 
 
 def test_the_table_has_these_layers():
@@ -73,10 +73,9 @@ def test_the_table_is_true(name):
     x = keras.Input(samples.shape[1:], dtype="string" if samples.dtype.kind == "U" else samples.dtype.name)
     keras.Model(x, make()(x)).save("model.keras")
     np.save("samples.npy", samples)
-    bundle = coldchain.freeze("model.keras", "frozen", coldchain.Recipe(targets=["auto"], samples="samples.npy"))
-    assert [target for target in TARGETS if target in bundle.manifest.variants] == documented()[name], (
-        bundle.manifest.skipped
-    )
+    recipe = coldchain.Recipe(targets=TARGETS, samples="samples.npy", split=True)
+    variants = coldchain.freeze("model.keras", "frozen", recipe).manifest.variants
+    assert {target: "split" if variants[target].front else "yes" for target in TARGETS} == documented()[name]
 
 
 def test_openvino_finds_each_word_of_a_table_and_no_other():

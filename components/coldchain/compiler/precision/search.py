@@ -165,11 +165,17 @@ class Searcher:
         low, high = 0, most + 1
         while low < high:
             middle = (low + high) // 2
-            if self._measure(trials, plan_with(tuple(chain(*groups[:middle])))).bound <= budget:
+            if self._bound_of_mix(trials, plan_with(tuple(chain(*groups[:middle])))) <= budget:
                 high = middle
             else:
                 low = middle + 1
         return tuple(chain(*groups[: min(low, most)]))
+
+    def _bound_of_mix(self, trials: Trials, plan: Plan) -> float:
+        try:
+            return self._measure(trials, plan).bound
+        except CheckFailed:  # OpenVINO cannot run every mix with bfloat16
+            return math.inf
 
     def _ranking(self, trials: Trials, plan: Plan) -> list[tuple[str, ...]]:
         """Groups of layers, by the square of the error that each makes alone over its work, from the largest down.
