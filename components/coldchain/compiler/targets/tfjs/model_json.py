@@ -1,7 +1,7 @@
 """TF.js's graph-model format: the graph as JSON in model.json, and its constants in shards beside it."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +33,7 @@ def write_model(graph: Graph, file: Path, *, halve_weights: bool = False, unlist
         readers = body.consumers()
         for node in body:
             if node.value is not None:
-                only_bounds = all(reader.op in _SLICES for reader in readers[node.name])
-                spec, data = _weight(node.name, node.value, only_bounds, halve_weights)
+                spec, data = _weight(_in_32_bits(node.value, node.name, readers[node.name]), halve_weights)
                 weights.append({"name": prefix + node.name, **spec})
                 content += data
     count = -(-len(content) // SHARD_BYTES)
@@ -58,11 +57,19 @@ def write_model(graph: Graph, file: Path, *, halve_weights: bool = False, unlist
     file.write_text(json.dumps(model, separators=(",", ":")), encoding="utf-8")
 
 
-def _weight(name: str, value: Array, only_bounds: bool, halve: bool) -> tuple[Json, bytes]:
-    if value.dtype.kind in "iu" and value.size and not _INT32.min <= int(value.min()) <= int(value.max()) <= _INT32.max:
-        if not only_bounds:
-            raise LacksOps(f"the constant {name} does not fit in 32 bits, and TF.js has no wider integers.")
-        value = value.clip(_INT32.min, _INT32.max)  # a slice that goes to "the end"
+def _in_32_bits(value: Array, name: str, readers: Collection[Node]) -> Array:
+    if (
+        value.dtype.kind not in "iu"
+        or not value.size
+        or _INT32.min <= int(value.min()) <= int(value.max()) <= _INT32.max
+    ):
+        return value
+    if culprits := [reader.name for reader in readers if reader.op not in _SLICES]:
+        raise LacksOps(f"the constant {name} does not fit in 32 bits, and TF.js has no wider integers.", culprits)
+    return value.clip(_INT32.min, _INT32.max)  # a slice that goes to "the end"
+
+
+def _weight(value: Array, halve: bool) -> tuple[Json, bytes]:
     dtype, data = encode(value)
     spec = {"shape": value.shape, "dtype": dtype}
     if halve and dtype == "float32" and value.size >= _SMALLEST_HALVED and np.abs(value).max() <= 65504:
