@@ -11,12 +11,13 @@ import statistics
 from functools import partial
 from pathlib import Path
 
+import keras
 import numpy as np
 
 import coldchain
-from benchmarks.latency import LARGEST_ERROR, interleaved, speed_up
+from benchmarks.latency import LARGEST_ERROR, TARGETS, interleaved, speed_up
 from benchmarks.pretrained import MODELS, pretrained
-from benchmarks.processes import print_table, run_module
+from benchmarks.processes import CACHE, print_table, run_module
 from benchmarks.runtimes import Call, caller, openvino_caller
 from coldchain.runtimes.arrays import Array, Arrays
 from coldchain.runtimes.model import Model
@@ -115,6 +116,20 @@ def report(results: dict[str, dict[str, tuple[list[str], list[float]]]]) -> None
         print_table([setting, "variant", "error", "frozen, ms", *overs], table)
 
 
+def report_overhead() -> None:
+    """What a call through `load` adds to the bare runtime, on a model so small that microseconds show."""
+    bundle, feed, rows = CACHE / "overhead", {"x": np.ones((1, 64), np.float32)}, []
+    keras.Sequential([keras.Input((64,), name="x"), keras.layers.Dense(8)]).save(source := CACHE / "overhead.keras")
+    for name, variant in coldchain.freeze(
+        source, bundle, coldchain.Recipe(targets=list(TARGETS))
+    ).manifest.variants.items():
+        model = coldchain.load(bundle, name, allow_unsigned=True, threads=1)
+        seconds = interleaved({"bare": [caller(bundle / variant.file, feed)], "load": [partial(model, feed)]})
+        bare, added = np.median(seconds["bare"]), np.median(np.subtract(seconds["load"], seconds["bare"]))
+        rows.append([name, f"{bare * 1e6:.1f}", f"{added * 1e6:.1f}"])
+    print_table(["variant", "bare runtime, µs", "added by `load`, µs"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=list(MODELS))
@@ -122,6 +137,7 @@ def main() -> None:
     options = parser.parse_args()
     folders = {name: prepared(name, options.reuse) for name in options.only or MODELS}
     report({name: measure(folder) for name, folder in folders.items()})
+    report_overhead()
     searches = {name: Manifest.read(folder / "bundle").search for name, folder in folders.items()}
     print_table(
         ["model", "search, s", "trials", "finished"],

@@ -97,3 +97,18 @@ def test_what_follows_a_layer_is_not_split_off():
     source = save_tf2(lambda x: {"y": tf.linalg.det(x @ normal(2, 2))}, [tf.TensorSpec([None, 2, 2])])
     with pytest.raises(coldchain.Refused, match="--split cannot help, since some of those ops come after a layer"):
         coldchain.freeze(source, "bundle", coldchain.Recipe(targets=["litert"], split=True))
+
+
+def test_what_reads_a_constant_beyond_32_bits_stays_in_front_of_tfjs():
+    def masked(ids):
+        dropped = tf.equal(tf.where(ids > 0, ids, 2**63 - 1), 2**63 - 1)
+        return {"score": tf.cast(dropped, tf.float32) @ normal(2, 3)}
+
+    ids, source = np.int64([[0, 4], [7, 0]]), save_tf2(masked, [tf.TensorSpec([None, 2], tf.int64, "ids")], "masked")
+    assert (
+        coldchain.freeze(source, "frozen", coldchain.Recipe(targets=["tfjs"], split=True))
+        .manifest.variants["tfjs"]
+        .front
+    )
+    with coldchain.load("frozen", "tfjs", allow_unsigned=True) as run:
+        assert run(ids)["score"] == pytest.approx(normal(2, 3), abs=1e-6)
