@@ -33,7 +33,7 @@ def prepared(name: str, reuse: bool) -> Path:
     folder = pretrained(name)
     if not (reuse and (folder / "stock").exists()):
         shutil.rmtree(folder / "stock", ignore_errors=True)
-        run_module("benchmarks.stock_precisions", folder)
+        run_module("benchmarks.stock_precisions", folder, check=False)
     if not (reuse and (folder / "bundle").exists()):
         flags = ["--precision", "auto", "--samples", folder / "samples.npz"]
         run_module("coldchain", "freeze", folder / "saved_model", "-o", folder / "bundle", *flags)

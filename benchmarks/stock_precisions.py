@@ -54,13 +54,13 @@ def convert(folder: Path) -> None:
         "openvino.xml": lambda to: save(openvino.convert_model(saved), to),
         "nncf-weights.xml": lambda to: save(nncf.compress_weights(read()), to),
         "nncf-static.xml": lambda to: save(nncf.quantize(read(), nncf.Dataset(feeds), model_type=kind), to),
-        "onnx.onnx": to_onnx,
+        "litert.tflite": to_litert,
+        "litert-dynamic.tflite": lambda to: to_litert(to, tf.lite.Optimize.DEFAULT),
+        "onnx.onnx": to_onnx,  # these come last, since tf2onnx can exhaust the memory
         "onnx-dynamic.onnx": lambda to: quantization.quantize_dynamic(stock / "onnx.onnx", to, per_channel=True),
         "onnx-static.onnx": lambda to: quantization.quantize_static(
             stock / "onnx.onnx", to, SimpleNamespace(get_next=lambda: next(remaining, None)), per_channel=True
         ),
-        "litert.tflite": to_litert,
-        "litert-dynamic.tflite": lambda to: to_litert(to, tf.lite.Optimize.DEFAULT),
     }
     write_each(routes, stock)
 

@@ -49,12 +49,13 @@ def mix_layers(full: Path, lowered: Path, file: Path, kept: list[str], exact: li
         layers, graph = _layers(original), model.subgraphs[0]
         ops = {graph.tensors[op.outputs[0]].name.decode(): op for op in graph.operators}
         restoring = {op.inputs[0]: op for op in graph.operators if _is_dequantize(model, op)}
+        first_buffer = len(model.buffers)
+        model.buffers += original.buffers  # so that layers with tied weights go on sharing them
         for name in kept:
             op, (source, port) = ops[name], layers[name]
             weight = original.subgraphs[0].tensors[source.inputs[port]]
-            model.buffers.append(original.buffers[weight.buffer])
             graph.tensors.append(copy(weight))
-            graph.tensors[-1].buffer = len(model.buffers) - 1
+            graph.tensors[-1].buffer += first_buffer
             op.inputs = [*op.inputs[:port], len(graph.tensors) - 1, *op.inputs[port + 1 :]]
             if after := restoring.get(op.outputs[0]):  # a lookup gives 8 bits
                 op.outputs = after.outputs
