@@ -12,6 +12,9 @@ from coldchain_registry.store import Store, StoredObject
 
 STATEMENTS = "revocations"
 
+_named_signers: dict[tuple[str, StoredObject], str] = {}
+"""By the object's URL and listing. No object is ever rewritten, so a process reads each only once."""
+
 
 def signed_objects(store: Store) -> list[StoredObject]:
     """Oldest first, by the store's clock, which no signer sets."""
@@ -54,5 +57,8 @@ class KeyAges:
 
     def _signers(self, store: Store) -> Iterator[str]:
         for item in signed_objects(store):
-            if (signer := signer_of(store, item)) and signer not in self._seen:
-                yield signer
+            known = store.url(item.key), item
+            if signer := _named_signers.get(known) or signer_of(store, item):
+                _named_signers[known] = signer
+                if signer not in self._seen:
+                    yield signer
