@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from coldchain.runtimes.arrays import Arrays, Json, Runner, keeping_types
-from coldchain.runtimes.domain import (
-    OutsideDomain,
-)
+from coldchain.runtimes.domain import OutsideDomain
+
+_decoded_texts = np.vectorize(lambda item: item.decode() if isinstance(item, bytes) else item, otypes=[object])
 
 
 def import_onnxruntime() -> Any:
@@ -27,6 +27,11 @@ def import_onnxruntime() -> Any:
             os.environ.pop("ORT_DISABLE_TELEMETRY", None)
 
 
+def as_onnx_takes(feed: Arrays) -> Arrays:
+    """ONNX Runtime takes text as `str`."""
+    return {name: _decoded_texts(value) if value.dtype == object else value for name, value in feed.items()}
+
+
 def open_onnx(file: Path, contract: Json, options: Json) -> AbstractContextManager[Runner]:
     onnxruntime = import_onnxruntime()
     settings = onnxruntime.SessionOptions()
@@ -36,11 +41,10 @@ def open_onnx(file: Path, contract: Json, options: Json) -> AbstractContextManag
             settings.add_free_dimension_override_by_name(f"{name}_{axis}", size)
     session = onnxruntime.InferenceSession(str(file), settings, providers=["CPUExecutionProvider"])
     outputs = list(contract["outputs"])
-    decoded = np.vectorize(lambda item: item.decode() if isinstance(item, bytes) else item, otypes=[object])
 
     def run(feed: Arrays) -> Arrays:
         try:
-            given = {name: decoded(value) if value.dtype == object else value for name, value in feed.items()}
+            given = as_onnx_takes(feed)
         except UnicodeDecodeError as error:
             raise OutsideDomain(
                 f"The onnx variant takes only UTF-8 text, which {error.object[:40]!r} is not."

@@ -148,16 +148,16 @@ class Trials:
         return self._calls("calibrate", self.split.calibrate[:_MOST_CALIBRATING], 1)
 
     @cached_property
-    def choosing_keys(self) -> list[str]:
+    def _choosing_keys(self) -> list[str]:
         return self.split.choose[: min(max(self.effort, 32), 1000)]
 
     @cached_property
     def _choosing(self) -> Calls:
-        return self._calls("choose", self.choosing_keys, self.recipe.batch_size)
+        return self._calls("choose", self._choosing_keys, self.recipe.batch_size)
 
     @cached_property
     def _scanning(self) -> Calls:
-        return self._calls("scan", self.choosing_keys[: min(max(self.effort // 8, 8), 64)], 1)
+        return self._calls("scan", self._choosing_keys[: min(max(self.effort // 8, 8), 64)], 1)
 
     @cached_property
     def _scanned(self) -> BySample:

@@ -10,7 +10,7 @@ from coldchain.compiler.probe_file import read_inputs
 from coldchain.compiler.targets.onnx.converter import all_graphs, all_nodes
 from coldchain.compiler.targets.quantizing import refusing_for, with_followers
 from coldchain.runtimes.arrays import Arrays
-from coldchain.runtimes.onnx import import_onnxruntime
+from coldchain.runtimes.onnx import as_onnx_takes, import_onnxruntime
 from coldchain_registry.bundle import Contract
 
 WEIGHT_INPUT = {"Conv": 1, "Gather": 0, "Gemm": 1, "LSTM": 1, "MatMul": 1}
@@ -56,11 +56,6 @@ def observed(model: Any, tensors: Iterable[str], feeds: Iterable[Arrays]) -> Ite
     del model.graph.output[count:]
     for feed in feeds:
         yield dict(zip(names, session.run(names, as_onnx_takes(feed)), strict=True))
-
-
-def as_onnx_takes(feed: Arrays) -> Arrays:
-    decoded = np.vectorize(bytes.decode, otypes=[object])
-    return {name: decoded(value) if value.dtype == object else value for name, value in feed.items()}
 
 
 def layer_work(full: Path, calls: Path, contract: Contract) -> dict[str, int]:

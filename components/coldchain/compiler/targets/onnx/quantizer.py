@@ -11,7 +11,6 @@ from coldchain.compiler.targets.onnx.balancing import balance
 from coldchain.compiler.targets.onnx.converter import all_graphs, all_nodes
 from coldchain.compiler.targets.onnx.layers import (
     WEIGHT_INPUT,
-    as_onnx_takes,
     drop_unread_weights,
     find_layers,
     first_output,
@@ -20,7 +19,7 @@ from coldchain.compiler.targets.onnx.layers import (
 from coldchain.compiler.targets.quantizing import Method, refusing_for
 from coldchain.config.targets import TARGETS
 from coldchain.runtimes.arrays import Arrays
-from coldchain.runtimes.onnx import import_onnxruntime
+from coldchain.runtimes.onnx import as_onnx_takes, import_onnxruntime
 from coldchain_registry.bundle import Contract
 
 METHODS = {
