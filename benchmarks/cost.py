@@ -1,6 +1,6 @@
-"""What `coldchain freeze` costs: beside a stock script on ResNet50, with each target, and as weights and nodes grow.
+"""What `coldchain freeze` costs: beside stock scripts, with each target, and as weights and nodes grow.
 
-Run it as `python -m benchmarks.cost [stock|targets|weights|nodes]...`.
+Run it as `python -m benchmarks.cost [stock|smallest|targets|language_models|weights|nodes]...`.
 """
 
 import statistics
@@ -13,11 +13,13 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.models import model_file
-from benchmarks.processes import Cost, print_table, run_module
+from benchmarks.pretrained import pretrained
+from benchmarks.processes import MEMORY_COLUMNS, Cost, memory_cells, print_table, run_module
 from coldchain.compiler.probe_file import read_probes
 from coldchain_registry.bundle import PROBES_FILE, Contract, Manifest
 
 ROUNDS = 3
+TARGETS = ("onnx", "litert", "openvino", "tfjs", "savedmodel")
 WIDTH = 2500  # a square Dense layer of this width has 25 MB of weights
 
 
@@ -44,16 +46,37 @@ def stock(folder: Path) -> None:
     )
 
 
+def smallest(folder: Path) -> None:
+    source = model_file("dense")
+    pairs = [(_freeze(source, folder), run_module("benchmarks.stock", source)) for _ in range(ROUNDS)]
+    ours, theirs = (statistics.median(pair[side].seconds for pair in pairs) for side in (0, 1))
+    row = ["wall time, s", f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
+    print_table(["a small Keras model", "coldchain freeze", "import and load", "ratio"], [row])
+
+
 def targets(folder: Path) -> None:
-    names = ("graphdef", "onnx", "litert", "openvino", "tfjs")
-    costs = {name: _freeze(model_file("resnet50"), folder, "--target", name) for name in names}
-    rows = [[f"`{name}`", f"{cost.seconds:.1f}", f"{cost.peak_mb:,.0f}"] for name, cost in costs.items()]
-    print_table(["ResNet50 with the target", "s", "peak MB of the largest process"], rows)
+    source, rows = pretrained("resnet50") / "saved_model", []
+    alone = statistics.median(_freeze(source, folder).seconds for _ in range(ROUNDS))
+    for name in TARGETS[:-1]:
+        cost = _freeze(source, folder, "--target", name)
+        theirs = "" if name == "tfjs" else f"{run_module('benchmarks.stock', source, folder, name).seconds:.1f}"
+        rows.append([f"`{name}`", f"{cost.seconds - alone:.1f}", theirs, f"{cost.peak_mb:,.0f}"])
+    print_table([f"ResNet-50, {alone:.1f} s alone", "added s", "stock converter, s", "peak MB"], rows)
+
+
+def language_models(folder: Path) -> None:
+    rows = []
+    for name in ("distilgpt2", "bert_base"):
+        for label, flags in (("graphdef", ()), ("all six", ("--target", ",".join(TARGETS)))):
+            cost = _freeze(pretrained(name) / "saved_model", folder, *flags)
+            megabytes = Manifest.read(folder / "bundle").variants["graphdef"].size_bytes / 1e6
+            rows.append([name, f"{megabytes:.0f}", label, f"{cost.seconds:.0f}", *memory_cells(cost, megabytes)])
+    print_table(["model", "MB of weights", "targets", "s", *MEMORY_COLUMNS], rows)
 
 
 def weights(folder: Path) -> None:
     costs = {}
-    for layers in (0, 4, 16, 40):
+    for layers in (0, 4, 16, 40, 120):
         keras.utils.set_random_seed(0)
         hidden = [keras.layers.Dense(WIDTH, activation="tanh") for _ in range(layers)]
         keras.Sequential([keras.Input((WIDTH,)), *hidden, keras.layers.Dense(4)]).save(folder / "model.keras")
@@ -96,7 +119,7 @@ def _print_growth(unit: str, per: int, costs: dict[int, Cost]) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (stock, targets, weights, nodes)}
+    parts = {part.__name__: part for part in (stock, smallest, targets, language_models, weights, nodes)}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](Path(scratch))

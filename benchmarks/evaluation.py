@@ -63,7 +63,7 @@ def main() -> None:
                 str(width),
                 f"{size / 2**20:.0f} MiB",
                 f"{_processor_seconds() - before:.0f} s",
-                f"{cost.peak_mb:.0f} MiB",
+                f"{cost.peak_mb * 1e6 / 2**20:.0f} MiB",
             ]
         )
     print_table(["rows", "features", "file", "processor time", "peak memory"], table)

@@ -78,6 +78,11 @@ def _distilbert_sst2(transformers: Any, tf: Any) -> Made:
     return network, lambda **inputs: {"logits": network(**inputs).logits}, _sentences(name)
 
 
+def _bert_base(transformers: Any, tf: Any) -> Made:
+    network = transformers.TFAutoModel.from_pretrained(name := "google-bert/bert-base-uncased")
+    return network, lambda **inputs: {"pooled": network(**inputs).pooler_output}, _sentences(name)
+
+
 def _distilgpt2(transformers: Any, tf: Any) -> Made:
     network = transformers.TFAutoModel.from_pretrained(name := "distilbert/distilgpt2")
 
@@ -89,6 +94,7 @@ def _distilgpt2(transformers: Any, tf: Any) -> Made:
 
 
 MODELS = {"resnet50": _resnet50, "minilm": _minilm, "distilbert_sst2": _distilbert_sst2, "distilgpt2": _distilgpt2}
+_MAKERS = MODELS | {"bert_base": _bert_base}  # which is there for its size
 
 
 def pretrained(name: str) -> Path:
@@ -108,7 +114,7 @@ def _save(name: str) -> None:
     import tensorflow as tf
 
     folder, module = CACHE / "pretrained" / name, tf.Module()
-    network, function, inputs = MODELS[name](importlib.import_module("transformers"), tf)
+    network, function, inputs = _MAKERS[name](importlib.import_module("transformers"), tf)
     module.weights = list(network.weights)
     specs = {
         key: tf.TensorSpec([None, *value.shape[1:]] if value.ndim > 2 else [None, None], value.dtype, key)

@@ -1,22 +1,19 @@
 """Running a benchmark's steps as processes of their own, and printing its tables."""
 
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-CACHE = Path(__file__).parents[1] / ".tools" / "benchmark-models"
+import psutil
 
-# A child starts with its parent's peak memory on its record, so a small process stands between the two.
-_MEASURE = """
-import pathlib, resource, subprocess, sys
-status = subprocess.call(sys.argv[2:])
-pathlib.Path(sys.argv[1]).write_text(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
-sys.exit(status)
-"""
+CACHE = Path(__file__).parents[1] / ".tools" / "benchmark-models"
+MEMORY_COLUMNS = ("peak MB", "times the weights, beyond 1.5 GB")
+_SHORTEST_PAUSE = 0.02
+_PAUSE_PER_LOOK = 10  # looking at a large process takes long, and must leave it the processor
 
 
 class Cost(NamedTuple):
@@ -25,14 +22,32 @@ class Cost(NamedTuple):
 
 
 def run_module(module: str, *arguments: object, check: bool = True) -> Cost:
-    """Run `python -m module`, and return its wall time and the peak resident memory of its largest process."""
-    with tempfile.NamedTemporaryFile("r") as peak:
-        command = [sys.executable, "-c", _MEASURE, peak.name, sys.executable, "-m", module, *map(str, arguments)]
-        start = time.perf_counter()
-        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
-        if check and done.returncode:
-            raise SystemExit(f"{module} {' '.join(map(str, arguments))} failed:\n{done.stdout[-3000:]}")
-        return Cost(time.perf_counter() - start, int(peak.read()) / 1024)
+    """Run `python -m module`, and return its wall time and the peak of its memory, with that of its children."""
+    with tempfile.TemporaryFile("w+", errors="replace") as printed:
+        start, peak, pause = time.perf_counter(), 0, _SHORTEST_PAUSE
+        process = psutil.Popen([sys.executable, "-m", module, *map(str, arguments)], stdout=printed, stderr=printed)
+        while not psutil.wait_procs([process], pause)[0]:
+            looked = time.perf_counter()
+            peak = max(peak, proportional_bytes(process))
+            pause = max(_SHORTEST_PAUSE, _PAUSE_PER_LOOK * (time.perf_counter() - looked))
+        if check and process.returncode:
+            printed.seek(0)
+            raise SystemExit(f"{module} {' '.join(map(str, arguments))} failed:\n{printed.read()[-3000:]}")
+        return Cost(time.perf_counter() - start, peak / 1e6)
+
+
+def proportional_bytes(root: psutil.Process) -> int:
+    """The PSS of a process and its descendants: their resident pages, mapped files too, each page counted once."""
+    total = 0
+    with suppress(psutil.NoSuchProcess):
+        for process in [root, *root.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                total += process.memory_full_info().pss
+    return total
+
+
+def memory_cells(cost: Cost, weight_mb: float) -> list[str]:
+    return [f"{cost.peak_mb:,.0f}", f"{max(0, cost.peak_mb - 1500) / weight_mb:.1f}"]
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

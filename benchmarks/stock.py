@@ -1,9 +1,11 @@
-"""What people do without Coldchain: `python -m benchmarks.stock MODEL FOLDER [PROBES.npz]`.
+"""What people do without Coldchain: `python -m benchmarks.stock MODEL [FOLDER [PROBES.npz | TARGET]]`.
 
 With probes it is the script that `coldchain freeze` is timed against: load, freeze, optimize, write, read back and
-compare. Without, it writes every stock conversion that succeeds, each by every route that the converter has.
+compare. With a target it runs that one converter. With only a folder, it writes every stock conversion that succeeds,
+each by every route that the converter has. With nothing more, it only loads the model.
 """
 
+import runpy
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -72,6 +74,20 @@ def convert(file: Path, folder: Path) -> None:
     write_each(routes, folder)
 
 
+def convert_alone(source: Path, target: str, folder: Path) -> None:
+    """Run one converter on a SavedModel, as its manual says to."""
+    if target == "onnx":
+        sys.argv[1:] = ["--saved-model", str(source), "--output", str(folder / "model.onnx")]
+        runpy.run_module("tf2onnx.convert", run_name="__main__")
+    elif target == "litert":
+        (folder / "model.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(source)).convert())
+    else:
+        from coldchain.runtimes.openvino import import_openvino
+
+        openvino = import_openvino()
+        openvino.save_model(openvino.convert_model(source), folder / "model.xml", compress_to_fp16=False)
+
+
 def write_each(routes: Mapping[str, Callable[[Path], Any]], folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     for name, write in routes.items():
@@ -82,5 +98,12 @@ def write_each(routes: Mapping[str, Callable[[Path], Any]], folder: Path) -> Non
 
 
 if __name__ == "__main__":
-    paths = [Path(argument) for argument in sys.argv[1:]]
-    freeze_and_compare(*paths) if len(paths) == 3 else convert(*paths)
+    match sys.argv[1:]:
+        case [model]:
+            load_function(Path(model))
+        case [model, folder]:
+            convert(Path(model), Path(folder))
+        case [model, folder, "onnx" | "litert" | "openvino" as target]:
+            convert_alone(Path(model), target, Path(folder))
+        case arguments:
+            freeze_and_compare(*map(Path, arguments))

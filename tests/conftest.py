@@ -83,6 +83,12 @@ def own_worker(monkeypatch):
         yield
 
 
+@pytest.fixture
+def weights_apart(monkeypatch):
+    """In this process, treat every model as a heavy one."""
+    monkeypatch.setattr("coldchain.compiler.graph.weights.MOST_INLINE_BYTES", 0)
+
+
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

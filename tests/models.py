@@ -47,6 +47,13 @@ def register(services, model, name="tiny", metrics=None, **options):
     return f"models:/{name}/{logged.registered_model_version}"
 
 
+def read_frozen(bundle):
+    from coldchain.compiler.graph.graphdef import from_graph_def
+    from coldchain_registry.bundle import Contract
+
+    return from_graph_def(read_graph_def(bundle), Contract.read(Path(bundle)))
+
+
 def read_graph_def(bundle):
     import tensorflow as tf
 

@@ -25,6 +25,8 @@ class Inspection(Record):
     """Why `freeze` would refuse it as it is, each with the flag that solves it if there is one."""
     wrapper: str | None = None
     """The code that an MLflow model has around its network. The other fields describe its first network alone."""
+    memory_bytes: int | None = None
+    """About how much memory it takes to export it with the recipe's targets and precisions."""
 
 
 def inspect(

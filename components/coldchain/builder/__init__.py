@@ -14,9 +14,13 @@ from coldchain.config.requirements import reporting_missing_frameworks
 from coldchain.isolation import Child, run_isolated
 from coldchain_registry.bundle import Checks, SourceInfo
 from coldchain_registry.errors import UsageError
+from coldchain_registry.mlflow.environment import with_variables
 from coldchain_registry.shortages import raise_if_shortage
 
 Result = TypeVar("Result")
+
+# With oneDNN, TensorFlow otherwise keeps all the memory that it has ever used. It reads this when it first needs some.
+_RETURNING_MEMORY = {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"}
 
 _shared: ContextVar[Child | None] = ContextVar("builder", default=None)
 
@@ -68,6 +72,7 @@ def build_isolated(work: Work, stages: Sequence[str], machine: Machine) -> None:
 
 
 @reporting_missing_frameworks()
+@with_variables(_RETURNING_MEMORY, priority=-1)
 def build(folder: Path, stages: Sequence[str], machine: Machine) -> None:
     """Run some of freeze, convert and check in this process."""
     from coldchain.compiler.stages import run_stages
@@ -101,6 +106,7 @@ def inspect(folder: Path) -> dict[str, Any]:
 
 
 @reporting_missing_frameworks()
+@with_variables(_RETURNING_MEMORY, priority=-1)
 def compare(folder: Path, model: Path, match: Mapping[str, str], machine: Machine) -> Checks:
     from coldchain.compiler.stages.compare import compare
 

@@ -32,6 +32,8 @@ def inspect(source: Source, recipe: "Recipe", config: Path | None, name: RecipeN
         pairs += [(prefix + side, text) for side, text in contract_rows(found.contract)]
     if found.parameters is not None:
         pairs.append(("weights", f"{found.parameters:,} values, {decimal(found.weight_bytes or 0)}"))
+    if found.memory_bytes is not None:
+        pairs.append(("memory", f"about {decimal(found.memory_bytes)} to export"))
     if found.ops:
         counts = [f"{count} {op}" for op, count in list(found.ops.items())[:_OPS_SHOWN]]
         rest = ", ..." if len(found.ops) > _OPS_SHOWN else ""

@@ -48,8 +48,7 @@ class ModelSettings(Recipe):
 
     def model_post_init(self, context: Any) -> None:
         # Taken now, while paths are as they were typed and so the same on every machine.
-        keys = self.model_dump(mode="json", exclude_defaults=True, exclude={"policy"})
-        self._build_text = json_digest(keys)
+        self._build_text = json_digest(self._given())
 
     @property
     def watch(self) -> Watch:

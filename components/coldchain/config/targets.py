@@ -107,4 +107,5 @@ TARGETS = {
         in_auto=False,  # a second copy of graphdef, and no faster
     ),
 }
-"""The first is in every bundle."""
+IN_TENSORFLOW = ("graphdef", "savedmodel")
+"""Every bundle has the first of these that can hold its weights."""

@@ -39,7 +39,8 @@ class FrozenModel:
         self.contract = json.loads((folder / "signature.json").read_bytes())
         manifest = json.loads((folder / "manifest.json").read_bytes())
         variants = manifest["variants"]
-        names = list(dict.fromkeys([manifest["fastest"], "graphdef"])) if variant == "fastest" else [variant]
+        exact = _exact_variant(folder)
+        names = list(dict.fromkeys([manifest["fastest"], exact])) if variant == "fastest" else [variant]
         servable = [name for name in variants if variants[name]["target"] in RUNTIMES]
         if names[0] not in servable:
             raise ValueError(f"This model can serve the variants {servable}, not {variant!r}.")
@@ -83,6 +84,10 @@ class FollowingModel:
         return {name: np.asarray(value) for name, value in self.model(data).items()}
 
 
+def _exact_variant(folder: Path) -> str:
+    return "graphdef" if (folder / "graphdef").exists() else "savedmodel"
+
+
 def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> FrozenModel | FollowingModel:
     """`mlflow models serve` passes no settings, so each can also be in the environment, as `COLDCHAIN_KEY`."""
 
@@ -90,7 +95,7 @@ def _load_pyfunc(path: str, model_config: Mapping[str, Any] | None = None) -> Fr
         return os.environ.get(f"COLDCHAIN_{key.upper()}") or (model_config or {}).get(key)
 
     accept_csv_requests()
-    variant, follow, refresh = setting("variant") or "graphdef", setting("follow"), setting("refresh")
+    variant, follow, refresh = setting("variant") or _exact_variant(Path(path)), setting("follow"), setting("refresh")
     if (answer := str(setting("approximate") or False).strip().lower()) not in _SWITCH:
         raise ValueError(f"approximate is true or false, not {answer!r}.")
     if approximate := _SWITCH[answer]:

@@ -79,7 +79,7 @@ def build(services: Services, ticket: Ticket, stage: str) -> Ticket:
             if pipeline.is_committed(services, job):
                 return ticket.model_copy(update={"listing": None})
         recipe = work.job().recipe
-        if STAGES[stage].only_for_variants and not (recipe.targets or recipe.precisions):
+        if STAGES[stage].only_for_variants and not (recipe.wanted_targets() or recipe.precisions):
             return ticket  # a child would spend seconds importing TensorFlow to find nothing to do
         if STAGES[stage].reads_source:
             fetch_source(services.store, work.job().source.digest, work.source)

@@ -45,7 +45,7 @@ def write_mlflow_model(folder: Path, manifest: Manifest) -> None:
     environments = {"virtualenv": "python_env.yaml", "conda": "conda.yaml"}
     # MLflow drops any key of a caller's model_config that is not here.
     config = dict.fromkeys(("approximate", "follow", "refresh", "cache"))
-    config["variant"] = manifest.recipe.get("serve", "graphdef")
+    config["variant"] = manifest.recipe.get("serve", manifest.exact)
     flavor = {"env": environments, "python_version": python, "config": config}
     model.add_flavor("python_function", loader_module=module, code="code", **flavor)
     fields = model.to_dict()

@@ -8,6 +8,8 @@ from coldchain_registry.bundle.documents import Document, Record
 from coldchain_registry.errors import UsageError
 
 FORMAT_VERSION = 1
+WITHOUT_GRAPHDEF = 2
+"""The format of a bundle whose weights are too many for graphdef. Readers of format 1 count on that variant."""
 
 
 class Dataset(Record):
@@ -189,6 +191,13 @@ class Manifest(Document):
     @field_validator("format_version")
     @classmethod
     def _readable(cls, version: int) -> int:
-        if version > FORMAT_VERSION:
-            raise UsageError(f"The bundle has format {version} and this Coldchain reads {FORMAT_VERSION}. Upgrade it.")
+        if version > WITHOUT_GRAPHDEF:
+            raise UsageError(
+                f"The bundle has format {version} and this Coldchain reads up to {WITHOUT_GRAPHDEF}. Upgrade it."
+            )
         return version
+
+    @property
+    def exact(self) -> str:
+        """The variant that TensorFlow runs, which answers whatever the source does."""
+        return "savedmodel" if self.format_version == WITHOUT_GRAPHDEF else "graphdef"

@@ -17,9 +17,9 @@ from coldchain_registry.store import Store
 class Release:
     folder: Path
     files: FileDigests
-    """The version's files in `folder`, the model first."""
+    """The version's files in `folder`, in the order in which to write them."""
     shared: dict[str, bytes]
-    """In the order in which to write them."""
+    """Likewise in order."""
 
     @property
     def shared_files(self) -> FileDigests:
@@ -39,9 +39,12 @@ def obstacle(bundle: StoredBundle, layout: LayoutName) -> str | None:
 
 
 def signed_model(bundle: StoredBundle, layout: LayoutName) -> FileDigests:
-    """The model's file as a version's folder has it, with its signed digest. Empty if the export lacks it."""
-    variant = bundle.manifest.variants.get(SERVED_VARIANTS[layout])
-    return {PurePosixPath(variant.file).name: bundle.record.files[variant.file]} if variant else {}
+    """The model's files as a version's folder has them, with their signed digests. Empty if the export lacks them."""
+    if (variant := bundle.manifest.variants.get(SERVED_VARIANTS[layout])) is None:
+        return {}
+    folder, files = f"{PurePosixPath(variant.file).parent}/", bundle.record.files
+    weights = [name for name in files if name.startswith(folder) and name != variant.file]
+    return {name.removeprefix(folder): files[name] for name in [*weights, variant.file]}
 
 
 def caveat(bundle: StoredBundle, layout: LayoutName) -> str | None:
@@ -62,8 +65,7 @@ def lay_out(store: Store, bundle: StoredBundle, layout: LayoutName, folder: Path
     """Download the model into `folder`, checking its digest, and write what goes with it."""
     record, variant = bundle.record, bundle.manifest.variants[SERVED_VARIANTS[layout]]
     files, requests = signed_model(bundle, layout), []
-    ((name, digest),) = files.items()
-    store.download_file(f"{record.prefix}/{variant.file}", folder, name, digest)
+    store.download(f"{record.prefix}/{PurePosixPath(variant.file).parent}", folder, files)
     if PROBES_FILE in record.files:
         store.download_file(f"{record.prefix}/{PROBES_FILE}", folder, PROBES_FILE, record.files[PROBES_FILE])
         requests = warmup_requests(folder / PROBES_FILE, bundle.contract, variant)

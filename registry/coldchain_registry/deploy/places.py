@@ -14,6 +14,7 @@ from coldchain_registry.bundle.digests import FileDigests
 from coldchain_registry.errors import Unavailable, UsageError
 from coldchain_registry.publish.stored_bundle import stored_digests
 from coldchain_registry.store import FolderStore, MissingObject, S3Access, Store
+from coldchain_registry.store.progress import ReaderWithProgress
 
 _TITLE = "destination"
 _SCRATCH = re.compile(r"\.coldchain-(?P<number>[0-9]+)-[0-9a-f]{32}")
@@ -56,7 +57,7 @@ class Place(ABC):
 
     @abstractmethod
     def add_version(self, number: int, folder: Path, names: Sequence[str]) -> bool:
-        """Copy files from `folder`, of which the first is the model. False if a later version made it needless."""
+        """Copy files from `folder`, in the order given. False if a later version made it needless."""
 
     @abstractmethod
     def replace_shared(self, number: int, name: str, content: bytes) -> None:
@@ -88,7 +89,7 @@ class FolderPlace(Place):
             for name in names:
                 if "/" in name:  # not with parents, which would bring back a scratch folder that was swept
                     (scratch / name).parent.mkdir(exist_ok=True)
-                with (folder / name).open("rb") as original, _synced(scratch / name) as copy:
+                with ReaderWithProgress(folder / name, f"Copying {name}") as original, _synced(scratch / name) as copy:
                     shutil.copyfileobj(original, copy)
             try:
                 scratch.rename(target)
@@ -143,7 +144,10 @@ class FolderPlace(Place):
 
 
 class BucketPlace(Place):
-    """S3 cannot write two objects at once. The model is one object and goes first, so a version loads once it shows."""
+    """S3 cannot write two objects at once. The model goes first, so a version loads once it shows.
+
+    Weights that are in files of their own go before that, so that a server never finds a model without them.
+    """
 
     def __init__(self, to: str, name: str, access: S3Access) -> None:
         from coldchain_registry.store.s3 import S3Store  # only those who use AWS wait for boto3's import
@@ -156,7 +160,7 @@ class BucketPlace(Place):
 
     def add_version(self, number: int, folder: Path, names: Sequence[str]) -> bool:
         for name in names:
-            with (folder / name).open("rb") as content:
+            with ReaderWithProgress(folder / name, f"Uploading {name}") as content:
                 self.bucket.create(f"{self.name}/{number}/{name}", content)
         return True
 

@@ -70,7 +70,7 @@ class AliasPolicy(Options):
 
 def served_variant(manifest: Manifest) -> str:
     """The variant that MLflow serves."""
-    name: str = manifest.recipe.get("serve", "graphdef")
+    name: str = manifest.recipe.get("serve", manifest.exact)
     return manifest.fastest if name == "fastest" else name
 
 

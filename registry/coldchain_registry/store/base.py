@@ -17,6 +17,7 @@ from coldchain_registry.bundle import Record
 from coldchain_registry.bundle.digests import FileDigests, json_digest
 from coldchain_registry.errors import VerificationFailed
 from coldchain_registry.shortages import reporting_shortages
+from coldchain_registry.store.progress import ReaderWithProgress, with_progress
 
 CHUNK_BYTES = 1 << 20
 MAX_DOCUMENT_BYTES = 64 << 20
@@ -132,7 +133,7 @@ class Store(ABC):
 
     def digest(self, key: str) -> str:
         hasher = hashlib.sha256()
-        for chunk in self.chunks(key):
+        for chunk in with_progress(self.chunks(key), f"Verifying {key.rpartition('/')[2]}"):
             hasher.update(chunk)
         return hasher.hexdigest()
 
@@ -142,7 +143,7 @@ class Store(ABC):
 
     def upload_file(self, key: str, path: Path, digest: str) -> None:
         """Store a file, and read it back to see that it has the promised digest."""
-        with path.open("rb") as content:
+        with ReaderWithProgress(path, f"Uploading {path.name}") as content:
             self.create(key, content)
         if self.digest(key) != digest:
             raise VerificationFailed(f"{self.url(key)} does not hold the bytes that were meant for it.")
@@ -154,7 +155,7 @@ class Store(ABC):
         with reporting_shortages(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as copy:
-                for chunk in self.chunks(key):
+                for chunk in with_progress(self.chunks(key), f"Downloading {path.name}"):
                     hasher.update(chunk)
                     copy.write(chunk)
         if hasher.hexdigest() != digest:

@@ -96,7 +96,7 @@ def test_integer_keys_with_vector_values_and_an_empty_table():
 
 @pytest.mark.parametrize("stride", [1, 20_001, 4096])
 def test_a_large_table_is_exact_and_compares_few_candidates(stride):
-    from coldchain.compiler.graph.graphdef import read_frozen
+    from tests.models import read_frozen
 
     keys = np.arange(20_000) * stride
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, np.arange(20_000)), -1)

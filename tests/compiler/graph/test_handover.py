@@ -6,14 +6,14 @@ import tensorflow as tf
 
 from coldchain import Recipe
 from coldchain.compiler.graph.fences import FENCE
-from coldchain.compiler.graph.graphdef import read_frozen, to_graph_def
-from coldchain.compiler.graph.handover import read_handover, write_handover
+from coldchain.compiler.graph.graphdef import to_graph_def
+from coldchain.compiler.graph.handover import move_weights, read_handover, write_handover
 from coldchain.compiler.passes.lowering.prepare import prepare
 from coldchain.compiler.stages.freeze import freeze
 from coldchain.config.job import Job, Machine, Work
 from coldchain_registry.bundle import SourceInfo
 from tests.compiler.passes.rewriting import work_in
-from tests.models import normal
+from tests.models import normal, read_frozen
 from tests.saving import save_tf2
 
 
@@ -58,6 +58,7 @@ def test_it_is_written_only_for_other_targets_and_reads_back_the_same(model):
     work = after_freezing(model)
     assert not work.frozen.exists()
     graph = read_frozen(work.bundle)
-    write_handover(graph, work.frozen)
+    move_weights(bare := graph.copy(), work.frozen)
+    write_handover(bare, work.frozen)
     again = read_handover(work.frozen)
     assert (to_graph_def(again), again.contract) == (to_graph_def(graph), graph.contract)

@@ -3,10 +3,9 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from coldchain.compiler.graph.graphdef import read_frozen
 from coldchain.compiler.passes.unfuse_small_products import unfuse_small_products
 from tests.compiler.passes.rewriting import rewritten, work_in
-from tests.models import normal
+from tests.models import normal, read_frozen
 from tests.saving import freeze, save_tf2
 
 

@@ -207,13 +207,3 @@ def test_an_archive_stays_inside_its_folder_and_its_limit(monkeypatch):
     refused(archive_of(("link", tarfile.SYMTYPE)), "is a link")
     monkeypatch.setattr("coldchain.compiler.sources.archive.MAX_UNPACKED_BYTES", 6)
     refused(archive_of(("a", tarfile.REGTYPE), ("b", tarfile.REGTYPE)), "more than the limit")
-
-
-def test_more_than_two_gigabytes_is_refused_from_the_shapes_alone():
-    with tf1_session():
-        table = v1.get_variable("table", [3 << 20, 256])
-        tf.identity(tf.gather(table, v1.placeholder(tf.int32, [None])), name="y")
-        v1.train.export_meta_graph("big.meta", saver_def=v1.train.Saver().saver_def)
-    Path("big.index").write_text("never read")
-    Path("big.data-00000-of-00001").write_text("never read")
-    refused("big", r"3\.0 GiB.*at most 2 GiB")

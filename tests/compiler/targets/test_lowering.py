@@ -59,7 +59,7 @@ def test_a_refusal_names_the_op_and_its_layer(target):
             numbers = tf.io.decode_raw(text, tf.float32)
         return tf.reshape(numbers, [-1, 2]) @ normal(2, 3)
 
-    with pytest.raises(Refused, match=r"(?s)DecodeRaw, in parse\n.*graphdef runs the whole model"):
+    with pytest.raises(Refused, match=r"(?s)DecodeRaw, in parse\n.*TensorFlow runs the whole model"):
         written(case(build, {"text": [normal(2).tobytes()]}), target)
 
 

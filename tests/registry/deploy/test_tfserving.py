@@ -13,7 +13,7 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 import coldchain
 from coldchain.compiler.graph.tf_private import SavedModel
 from coldchain.compiler.probe_file import Probe, write_probes
-from coldchain.compiler.targets.savedmodel import unwrapped
+from coldchain.compiler.targets.savedmodel import read_graph
 from coldchain.runtimes.arrays import numpy_dtype
 from coldchain_registry.bundle import Contract, Domain, InputLimits, TensorSpec, Variant
 from coldchain_registry.deploy import tfserving
@@ -50,7 +50,7 @@ def test_a_tabular_export_answers_in_tensorflows_loader_from_a_dataframe_and_to_
     assert served.predict(TABLE)["scores"] == expected
 
     changed = SavedModel.FromString((file := Path("bundle/savedmodel/saved_model.pb")).read_bytes())
-    assert unwrapped(file.read_bytes(), Contract.read(Path("bundle"))) == read_graph_def("bundle")
+    assert read_graph(file, "savedmodel", Contract.read(Path("bundle"))).message == read_graph_def("bundle")
     changed.meta_graphs[0].signature_def["__saved_model_init_op"].method_name = "would run on loading"
     file.write_bytes(changed.SerializeToString())
     checks = coldchain.compare("models:/tiny/1", "bundle")

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from coldchain.compiler.graph.calls import WHILE_OPS
-from coldchain.compiler.graph.graphdef import to_graph_def
+from coldchain.compiler.graph.graphdef import to_skeleton
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.session import new_session, session_config
 from coldchain.runtimes.arrays import Arrays
@@ -20,7 +20,7 @@ def session_of(graph: Graph) -> Any:
     config = session_config()
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
-    return new_session(to_graph_def(graph), config)
+    return new_session(to_skeleton(graph), config)
 
 
 @contextmanager

@@ -10,19 +10,36 @@ from pathlib import Path
 
 import numpy as np
 
+from coldchain.compiler.checks.loading import load_to_check
 from coldchain.compiler.probe_file import Probe, read_probes
 from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine
 from coldchain.runtimes.arrays import Arrays, Runner
-from coldchain.runtimes.variants import load_variant
-from coldchain_registry.bundle import Contract, Manifest, Timing
+from coldchain_registry.bundle import Contract, Manifest, Timing, Variant
 
 ROUNDS = 5
 TURN_SECONDS = 0.04
+MOST_BYTES_TOGETHER = 256 << 20
 
 
-def time_variants(bundle: Path, reference: Path, batch_size: int, threads: int, machine: Machine) -> dict[str, Timing]:
-    """Time every variant in the manifest on the same input. The check has already imported their runtimes."""
+def heats(variants: Mapping[str, Variant]) -> list[list[str]]:
+    """The variants in groups that are small enough to be loaded together."""
+    if any(variant.precision != "float32" for variant in variants.values()):
+        return [list(variants)]  # making those took more memory than this does, and close times decide which stay
+    groups, room = list[list[str]](), -1
+    for name, variant in variants.items():
+        if variant.size_bytes > room:
+            groups.append([])
+            room = MOST_BYTES_TOGETHER
+        groups[-1].append(name)
+        room -= variant.size_bytes
+    return groups
+
+
+def time_variants(
+    bundle: Path, names: list[str], reference: Path, batch_size: int, threads: int, machine: Machine
+) -> dict[str, Timing]:
+    """Time some variants of the manifest, on an input that all of its variants take."""
     contract, variants = Contract.read(bundle), Manifest.read(bundle).variants
     probes = read_probes(reference, contract)
     probe = next((item for item in probes if all(fits(item, one.input_shapes) for one in variants.values())), None)
@@ -30,9 +47,9 @@ def time_variants(bundle: Path, reference: Path, batch_size: int, threads: int, 
         return {}
     runners, load_seconds = {}, {}
     with ExitStack() as stack:
-        for name, variant in variants.items():
+        for name in names:
             started = time.perf_counter()
-            runners[name] = stack.enter_context(load_variant(bundle, variant, contract, machine, threads))
+            runners[name] = stack.enter_context(load_to_check(bundle, variants[name], contract, machine, threads))
             load_seconds[name] = time.perf_counter() - started
         feed = _warmed_up(runners.values(), probe, contract, batch_size)
         seconds = interleaved(runners, feed)

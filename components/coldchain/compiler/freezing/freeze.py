@@ -11,7 +11,6 @@ from coldchain.compiler.freezing.state import make_state_explicit, stateless_run
 from coldchain.compiler.freezing.tables import freeze_tables
 from coldchain.compiler.freezing.variables import freeze_variables
 from coldchain.compiler.freezing.writes import drop_dead_writes
-from coldchain.compiler.graph.graphdef import require_within_limit
 from coldchain.compiler.graph.inputs_outputs import infer_output_shapes
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.sources.base import Source
@@ -60,7 +59,6 @@ def freeze_source(source: Source, *, explicit_state: bool = False) -> Frozen:
 
 
 def _require_self_contained(graph: Graph) -> None:
-    require_within_limit(graph.weight_bytes())
     filled = {
         node.inputs[0].node for node in graph.nodes() if node.op.startswith(("LookupTableImport", "InitializeTable"))
     }

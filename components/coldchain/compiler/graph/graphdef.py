@@ -1,8 +1,7 @@
 """Reading and writing TensorFlow's GraphDef."""
 
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,21 +9,35 @@ import tensorflow as tf
 
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor, decode_shape, function_attr, op_def
+from coldchain.compiler.graph.skeleton import Skeleton
+from coldchain.compiler.graph.weights import is_weight
 from coldchain.runtimes.arrays import Array
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import Refused
 
 MODEL_FILE = "graphdef/model.pb"
-PROTOBUF_LIMIT_BYTES = 2**31 - 1
+LARGEST_FILE_BYTES = 2**31 - 1
+"""The limit of a protobuf, and of a flatbuffer."""
+
+_WriteConstant = Callable[[Any, Node], None]
+
+
+class TooLarge(Refused):
+    """A model does not fit in the one file that a format has."""
 
 
 def from_graph_def(graph_def: Any, contract: Contract | None = None) -> Graph:
     """Read a GraphDef, dropping device pins and private attributes. `contract` is that of a frozen graph."""
+    return from_skeleton(Skeleton(graph_def), contract)
+
+
+def from_skeleton(skeleton: Skeleton, contract: Contract | None = None) -> Graph:
+    graph_def = skeleton.message
     library = {function.signature.name: function for function in graph_def.library.function}
-    main = Body({proto.name: _read_node(proto, library) for proto in graph_def.node})
+    main = Body({proto.name: _read_node(proto, library, skeleton) for proto in graph_def.node})
     for proto in graph_def.node:
         _read_edges(main.nodes[proto.name], proto, Tensor.parse)
-    functions = {name: _read_function(library[name], library) for name in sorted(library)}
+    functions = {name: _read_function(library[name], library, skeleton) for name in sorted(library)}
     graph = Graph(main, functions, producer=graph_def.versions.producer)
     if contract:
         graph.contract = contract
@@ -33,28 +46,34 @@ def from_graph_def(graph_def: Any, contract: Contract | None = None) -> Graph:
     return graph
 
 
-def read_frozen(bundle: Path) -> Graph:
-    """The graph in a bundle's model.pb, with the rewrites that were made for TensorFlow's runtime."""
-    return from_graph_def(tf.compat.v1.GraphDef.FromString((bundle / MODEL_FILE).read_bytes()), Contract.read(bundle))
-
-
 def to_graph_def(graph: Graph, *, largest_constant: int | None = None) -> Any:
     """Write a GraphDef. Constants of more than `largest_constant` elements become placeholders, for analysis."""
-    graph_def = tf.compat.v1.GraphDef()
-    graph_def.versions.producer = graph.producer
-    for node in graph.main.in_order():
-        _write_node(graph_def.node.add(), node, lambda t: str(t) if t.port else t.node, largest_constant)
-    for name, body in graph.functions.items():
-        _write_function(graph_def.library.function.add(), name, body, graph, largest_constant)
-    return graph_def
+    return _write_graph(graph, partial(_write_constant, largest=largest_constant))
 
 
-def require_within_limit(size_bytes: int) -> None:
-    if size_bytes > PROTOBUF_LIMIT_BYTES:
-        raise Refused(
-            f"its weights take {size_bytes / 2**30:.1f} GiB, and one GraphDef holds at most 2 GiB.\n"
-            "  Cut it into parts with --input and --output, or store the weights in a narrower type."
-        )
+def to_skeleton(graph: Graph) -> Skeleton:
+    """A GraphDef whose weights stay where they are."""
+    skeleton = Skeleton(None)
+    skeleton.message = _write_graph(graph, partial(_write_constant, skeleton=skeleton))
+    return skeleton
+
+
+def marked_value(tensor: Any, skeleton: Skeleton) -> Array | None:
+    """The value of a TensorProto, if the skeleton holds that apart."""
+    content = skeleton.contents.get(tensor.tensor_content) if skeleton.contents else None
+    if content is None or content.ndim != 1:
+        return content
+    dtype, shape = tf.as_dtype(tensor.dtype).as_numpy_dtype, [dim.size for dim in tensor.tensor_shape.dim]
+    return np.asarray(content.view(dtype).reshape(shape))
+
+
+def fits_one_file(size_bytes: int) -> bool:
+    return size_bytes <= LARGEST_FILE_BYTES
+
+
+def require_within_limit(size_bytes: int, holder: str = "one GraphDef") -> None:
+    if not fits_one_file(size_bytes):
+        raise TooLarge(f"its weights take {size_bytes / 2**30:.1f} GiB, and {holder} holds at most 2 GiB.")
 
 
 def is_stateful(node: Node, graph: Graph) -> bool:
@@ -64,10 +83,10 @@ def is_stateful(node: Node, graph: Graph) -> bool:
     return op_def(node.op) is None or bool(op_def(node.op).is_stateful)
 
 
-def _read_node(proto: Any, library: dict[str, Any]) -> Node:
+def _read_node(proto: Any, library: dict[str, Any], skeleton: Skeleton) -> Node:
     node = Node(proto.name, proto.op)
     if proto.op in ("Const", "HostConst"):
-        return node.become_constant(_read_tensor(proto.attr["value"].tensor))
+        return node.become_constant(_read_tensor(proto.attr["value"].tensor, skeleton))
     if proto.op in library:  # an old-style call, whose op is the function's name
         signature = library[proto.op].signature
         takes, gives = ([tf.as_dtype(arg.type) for arg in args] for args in (signature.input_arg, signature.output_arg))
@@ -78,10 +97,12 @@ def _read_node(proto: Any, library: dict[str, Any]) -> Node:
     return node
 
 
-def _read_tensor(proto: Any) -> Array:
+def _read_tensor(proto: Any, skeleton: Skeleton) -> Array:
     dtype, shape = tf.as_dtype(proto.dtype), [dim.size for dim in proto.tensor_shape.dim]
     if dtype in (tf.variant, tf.resource):
         raise Refused(f"it holds a constant of type {dtype.name}, which has no portable form.")
+    if (value := marked_value(proto, skeleton)) is not None:
+        return value
     if content := proto.tensor_content:
         return np.frombuffer(content, dtype.as_numpy_dtype).reshape(shape)
     return np.asarray(tf.make_ndarray(proto))
@@ -92,9 +113,9 @@ def _read_edges(node: Node, proto: Any, parse: Callable[[str], Tensor]) -> None:
     node.after = sorted({text[1:] for text in proto.input if text.startswith("^")})
 
 
-def _read_function(function: Any, library: dict[str, Any]) -> Body:
+def _read_function(function: Any, library: dict[str, Any], skeleton: Skeleton) -> Body:
     signature = function.signature
-    body = Body({proto.name: _read_node(proto, library) for proto in function.node_def})
+    body = Body({proto.name: _read_node(proto, library, skeleton) for proto in function.node_def})
     shapes = function.attr["_input_shapes"].list.shape if "_input_shapes" in function.attr else []
     arguments = {}
     for index, argument in enumerate(signature.input_arg):
@@ -129,27 +150,42 @@ def _read_function(function: Any, library: dict[str, Any]) -> Body:
     return body
 
 
-def _write_node(proto: Any, node: Node, name_of: Callable[[Tensor], str], largest_constant: int | None) -> None:
+def _write_graph(graph: Graph, write_constant: _WriteConstant) -> Any:
+    graph_def = tf.compat.v1.GraphDef()
+    graph_def.versions.producer = graph.producer
+    for node in graph.main.in_order():
+        _write_node(graph_def.node.add(), node, lambda t: str(t) if t.port else t.node, write_constant)
+    for name, body in graph.functions.items():
+        _write_function(graph_def.library.function.add(), name, body, graph, write_constant)
+    return graph_def
+
+
+def _write_node(proto: Any, node: Node, name_of: Callable[[Tensor], str], write_constant: _WriteConstant) -> None:
     proto.name, proto.op = node.name, node.op
     proto.input.extend([*map(name_of, node.inputs), *(f"^{name}" for name in node.after)])
     for name, value in node.attrs.items():
         proto.attr[name].CopyFrom(value)
-    if node.value is None:
-        return
-    if largest_constant is not None and node.value.size > largest_constant:
+    if node.value is not None:
+        write_constant(proto, node)
+
+
+def _write_constant(proto: Any, node: Node, largest: int | None = None, skeleton: Skeleton | None = None) -> None:
+    value = node.value
+    assert value is not None
+    if largest is not None and value.size > largest:
         proto.op = "Placeholder"
-        proto.attr["shape"].shape.CopyFrom(tf.TensorShape(node.value.shape).as_proto())
+        proto.attr["shape"].shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
         return
-    tensor = proto.attr["value"].tensor
-    if node.value.size > 1 and node.value.dtype.kind in "fiu":  # in place: a TensorProto of its own is one more copy
-        tensor.dtype = tf.as_dtype(node.value.dtype).as_datatype_enum
-        tensor.tensor_shape.CopyFrom(tf.TensorShape(node.value.shape).as_proto())
-        tensor.tensor_content = node.value.tobytes()
+    tensor, holder = proto.attr["value"].tensor, skeleton if is_weight(value) else None
+    if holder or (value.size > 1 and value.dtype.kind in "fiu"):  # in place: a TensorProto is one more copy
+        tensor.dtype = tf.as_dtype(value.dtype).as_datatype_enum
+        tensor.tensor_shape.CopyFrom(tf.TensorShape(value.shape).as_proto())
+        tensor.tensor_content = holder.mark(value) if holder else value.tobytes()
     else:
-        tensor.CopyFrom(tf.make_tensor_proto(node.value, dtype=node.attr("dtype")))
+        tensor.CopyFrom(tf.make_tensor_proto(value, dtype=node.attr("dtype")))
 
 
-def _write_function(function: Any, name: str, body: Body, graph: Graph, largest_constant: int | None) -> None:
+def _write_function(function: Any, name: str, body: Body, graph: Graph, write_constant: _WriteConstant) -> None:
     signature = function.signature
     signature.name = name
     signature.is_stateful = any(is_stateful(node, graph) for node in body)
@@ -175,7 +211,7 @@ def _write_function(function: Any, name: str, body: Body, graph: Graph, largest_
         if node.name not in arguments:
             written = node.copy()
             written.after = [earlier for earlier in node.after if earlier not in arguments]
-            _write_node(function.node_def.add(), written, name_of, largest_constant)
+            _write_node(function.node_def.add(), written, name_of, write_constant)
     for index, output in enumerate(body.outputs):
         signature.output_arg.add(name=f"result{index}", type=body.dtype(Tensor(output)).as_datatype_enum)
         function.ret[f"result{index}"] = name_of(Tensor(output))

@@ -8,9 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from coldchain.compiler.graph.graphdef import to_graph_def
+from coldchain.compiler.graph.graphdef import to_graph_def, to_skeleton
 from coldchain.compiler.graph.model import Graph
+from coldchain.compiler.graph.skeleton import Skeleton
 from coldchain.compiler.graph.tf_private import define_for_eager
+from coldchain.compiler.graph.weight_variables import assign, make_variables, rewritten_as_constants
 from coldchain.runtimes import graphdef
 from coldchain.runtimes.arrays import Arrays, Runner, as_array
 from coldchain_registry.bundle import Contract
@@ -53,16 +55,31 @@ def session_runner(session: Any, contract: Contract, pins: Arrays | None = None)
     return run
 
 
-def new_session(graph_def: Any, config: Any = None) -> Any:
-    """Close it with `closing`. `with session` would make its graph the default, and so switch eager execution off."""
+def new_session(skeleton: Skeleton, config: Any = None) -> Any:
+    """A session on a GraphDef, whose skeleton it uses up. Its heaviest weights are variables there.
+
+    With default settings, every weight that TensorFlow's optimizer might then treat otherwise stays a constant.
+    Close it with `closing`. `with session` would make its graph the default, and so switch eager execution off.
+    """
+    config = session_config() if config is None else config
+    options = config.graph_options.rewrite_options
+    is_default = not options.disable_meta_optimizer and options.remapping != options.OFF
+    variables = make_variables(skeleton, rewritten_as_constants(skeleton) if is_default else ())
+    feeds, writes = {}, []
     with tf.Graph().as_default() as imported:
-        tf.import_graph_def(graph_def, name="")
-    return tf.compat.v1.Session(graph=imported, config=session_config() if config is None else config)
+        tf.import_graph_def(skeleton.message, name="")
+        for name, value in variables.items():
+            feeds[given := tf.compat.v1.placeholder(value.dtype)] = value
+            writes.append(assign(name, value, given))
+    session = tf.compat.v1.Session(graph=imported, config=config)
+    if writes:
+        session.run(writes, feeds)
+    return session
 
 
 @contextmanager
 def graph_runner(graph: Graph) -> Iterator[Runner]:
-    with closing(new_session(to_graph_def(graph))) as session:
+    with closing(new_session(to_skeleton(graph))) as session:
         yield session_runner(session, graph.contract)
 
 

@@ -2,16 +2,19 @@
 
 That covers inference batch norm, fused or spelled out as arithmetic, and biases. A chain ends at the first tensor that
 something else also reads, at a constant that varies along another axis than the channels, and at batch norm that uses
-the batch's own statistics. Half-precision weights are left alone, since scaling them would round them again.
+the batch's own statistics. Half-precision weights are left alone, since scaling them would round them again. So
+are large weights that are tied, since the scaled ones would be a second copy.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from coldchain.compiler.graph.matching import producer
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor
 from coldchain.compiler.graph.shapes import Shapes
+from coldchain.compiler.passes.fold_constants import MAX_GROWTH_BYTES
 from coldchain.runtimes.arrays import Array
 
 # For each linear op: the axes of its weights that run over the output's channels, and the output's rank if fixed.
@@ -59,8 +62,13 @@ def fold_batch_norm(graph: Graph) -> bool:
             chain = _Chain(np.ones(np.prod(layout)), np.zeros(np.prod(layout)), rank, first, node, [])
             while len(consumers[chain.end.name]) == 1 and _extend(chain, consumers, body, shapes):
                 pass
-            if [step.op for step, _ in chain.steps] not in ([], ["BiasAdd"]):
-                changed |= _rewrite(body, node, weights * chain.scale.reshape(layout).astype(weights.dtype), chain)
+            if [step.op for step, _ in chain.steps] in ([], ["BiasAdd"]):
+                continue
+            if (chain.scale != 1).any():
+                if weights.nbytes > MAX_GROWTH_BYTES and len(consumers[producer(body, node.inputs[1]).node]) > 1:
+                    continue
+                weights = weights * chain.scale.reshape(layout).astype(weights.dtype)
+            changed |= _rewrite(body, node, weights, chain)
     return changed
 
 

@@ -19,10 +19,8 @@ from coldchain.runtimes.arrays import Array
 
 MAX_GROWTH_BYTES = 1 << 20
 _NEVER = frozenset({"Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond", "PlaceholderWithDefault"})
-_NEVER_GROW = frozenset(
-    {"Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose", "StridedSlice", "Slice", "Pack", "ConcatV2", "Cast",
-     "Split", "Unpack", "Shape", "Neg", "Sqrt", "Rsqrt", "Square"}
-)  # fmt: skip
+_SAME_SIZE = frozenset({"Identity", "Reshape", "Squeeze", "ExpandDims", "Transpose", "Neg", "Sqrt", "Rsqrt", "Square"})
+_NEVER_GROW = frozenset({"StridedSlice", "Slice", "Pack", "ConcatV2", "Cast", "Split", "Unpack", "Shape"})
 _BROADCAST = frozenset({"Add", "AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum", "Pow"})
 
 
@@ -70,6 +68,8 @@ def _is_pure(node: Node, graph: Graph) -> bool:
 
 def _expected_bytes(graph: Graph, node: Node, sources: list[Node], values: list[Array]) -> int:
     """The size of the result, found before any memory is spent on it. Zero if only running the op can tell."""
+    if node.op in _SAME_SIZE:
+        return values[0].nbytes
     if node.op in _NEVER_GROW:
         return 0
     try:

@@ -14,6 +14,9 @@ from coldchain.compiler.graph.flow import RELAY_OPS
 from coldchain.compiler.graph.graphdef import is_stateful
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor
+from coldchain.compiler.graph.weights import raw
+
+_PART_BYTES = 1 << 20
 
 
 def merge_duplicates(graph: Graph) -> bool:
@@ -54,4 +57,9 @@ def _same_value(first: Node, second: Node) -> bool:
         return True
     if first.value.dtype == object:
         return np.array_equal(first.value, second.value)
-    return first.value.tobytes() == second.value.tobytes()  # by bytes, so that -0.0 is not 0.0 and NaN is NaN
+    if first.value is second.value:
+        return True
+    # By bytes, so that -0.0 is not 0.0 and NaN is NaN.
+    ours, theirs = raw(first.value), raw(second.value)
+    parts = (slice(start, start + _PART_BYTES) for start in range(0, len(ours), _PART_BYTES))
+    return all(bytes(ours[part]) == bytes(theirs[part]) for part in parts)

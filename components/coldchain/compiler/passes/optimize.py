@@ -13,6 +13,7 @@ from coldchain.compiler.passes.fold_batch_norm import fold_batch_norm
 from coldchain.compiler.passes.fold_constants import fold_constants
 from coldchain.compiler.passes.fold_padding import fold_padding
 from coldchain.compiler.passes.merge_duplicates import merge_duplicates
+from coldchain.compiler.passes.share_transposed import share_transposed
 from coldchain.compiler.passes.simplify_shapes import simplify_shapes
 from coldchain.compiler.passes.trim_arguments import trim_arguments
 from coldchain_registry.bundle import PassRecord
@@ -22,6 +23,7 @@ Pass = Callable[[Graph], bool]
 OPTIMIZATIONS: tuple[Pass, ...] = (
     drop_control_edges,
     drop_identities,
+    share_transposed,
     fold_constants,
     fold_batch_norm,
     fold_padding,

@@ -173,4 +173,4 @@ class Trials:
 
 
 def folder_size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.iterdir())
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from coldchain.compiler.graph.model import Graph
+from coldchain.compiler.graph.skeleton import Skeleton
 from coldchain.compiler.sources.mlflow_model import MlflowModel
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import Runner
@@ -40,7 +41,7 @@ class Outline:
 
     format: str
     signatures: dict[str, Contract] = field(default_factory=dict)
-    graph_def: Any = None
+    graph_def: Skeleton | None = None
 
 
 @dataclass(frozen=True)

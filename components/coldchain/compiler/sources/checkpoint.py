@@ -47,7 +47,8 @@ def _read(request: Request) -> Saved:
         )
     require_checkpoint(prefix)
     meta_graph = read_proto(meta, tf.compat.v1.MetaGraphDef)
-    return Saved("TF1 checkpoint", meta_graph.graph_def, prefix.parent, checkpoint=prefix, saver=meta_graph.saver_def)
+    graph_def, saver = meta_graph.part(meta_graph.message.graph_def), meta_graph.message.saver_def
+    return Saved("TF1 checkpoint", graph_def, prefix.parent, checkpoint=prefix, saver=saver)
 
 
 def _prefix(path: Path) -> Path:

@@ -32,7 +32,7 @@ def _read(request: Request) -> Saved:
     is_bundle = request.path.is_dir()
     file = request.path / MODEL_FILE if is_bundle else request.path
     graph_def = read_proto(file, tf.compat.v1.GraphDef)
-    if not graph_def.node or not all(node.name and node.op for node in graph_def.node):
+    if not (nodes := graph_def.message.node) or not all(node.name and node.op for node in nodes):
         raise Refused(f"{file.name} is not a TensorFlow graph.")
     contract = Contract.read(request.path) if is_bundle else None
     return Saved("Coldchain bundle" if is_bundle else "GraphDef", graph_def, file.parent, contract)

@@ -7,15 +7,16 @@ import tensorflow as tf
 
 from coldchain.compiler.graph.calls import inline_calls
 from coldchain.compiler.graph.errors import brief
-from coldchain.compiler.graph.graphdef import from_graph_def
+from coldchain.compiler.graph.graphdef import from_skeleton
 from coldchain.compiler.graph.inputs_outputs import cut
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Node, Shape, Tensor, decode_shape
 from coldchain.compiler.graph.session import session_runner
 from coldchain.compiler.graph.shapes import Shapes
+from coldchain.compiler.memory import require_memory
 from coldchain.compiler.sources.base import HandleOp, Source
 from coldchain.compiler.sources.choose_inputs_outputs import choose_contract
-from coldchain.compiler.sources.safety import VARIABLE_OPS, scan_call
+from coldchain.compiler.sources.safety import VARIABLE_OPS, scan_call, variable_bytes
 from coldchain.compiler.sources.session_start import Saved, feeds_in, start_session
 from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import as_array
@@ -25,7 +26,7 @@ TABLE_OPS = ("HashTable", "MutableHashTable", "MutableDenseHashTable")
 
 
 def session_source(saved: Saved, recipe: Recipe) -> Source:
-    whole = from_graph_def(saved.graph_def)
+    whole = from_skeleton(saved.graph_def)
     for node in whole.main:
         if absent := [name for name in [*(t.node for t in node.inputs), *node.after] if name not in whole.main.nodes]:
             raise Refused(f"its graph is incomplete: {node.name} reads {absent[0]}, which is not in it.")
@@ -44,6 +45,7 @@ def session_source(saved: Saved, recipe: Recipe) -> Source:
     cut(graph, contract, pins)
     inline_calls(graph)
     scan_call(graph, saved.home, recipe.trust_source)
+    require_memory(graph.weight_bytes() + variable_bytes(graph.main), recipe)
 
     resources = _resources(graph)
     # Cutting renames a node whose name an input or an output takes.
@@ -94,7 +96,7 @@ def _resources(graph: Graph) -> dict[str, Node]:
 
 
 def _shape(saved: Saved, whole: Graph, tensor: Tensor) -> Shape:
-    proto = next(proto for proto in saved.graph_def.node if proto.name == tensor.node)
+    proto = next(proto for proto in saved.graph_def.message.node if proto.name == tensor.node)
     if "_output_shapes" in proto.attr and tensor.port < len(recorded := proto.attr["_output_shapes"].list.shape):
         return decode_shape(recorded[tensor.port])
     part = whole.copy()

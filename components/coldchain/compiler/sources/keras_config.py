@@ -10,7 +10,6 @@ import h5py
 import tensorflow as tf
 
 from coldchain.compiler.graph.errors import brief
-from coldchain.compiler.graph.graphdef import PROTOBUF_LIMIT_BYTES, require_within_limit
 from coldchain.compiler.sources.archive import require_unpackable
 from coldchain.compiler.sources.base import Request
 from coldchain_registry.errors import Refused
@@ -30,7 +29,7 @@ def describe(request: Request) -> tuple[int, str, Any]:
     path = request.path
     is_hdf5 = h5py.is_hdf5(path)
     try:
-        version, config = _describe_hdf5(path, request) if is_hdf5 else _describe_archive(path, request)
+        version, config = _describe_hdf5(path) if is_hdf5 else _describe_archive(path)
         if not isinstance(version, str):
             raise ValueError("it does not say which Keras saved it")
         if not (isinstance(config.get("class_name"), str) and isinstance(config.get("config"), dict | list)):
@@ -40,18 +39,17 @@ def describe(request: Request) -> tuple[int, str, Any]:
     return 3 if version.startswith("3") else 2, ".h5" if is_hdf5 else ".keras", config
 
 
-def _describe_hdf5(path: Path, request: Request) -> tuple[str, Any]:
+def _describe_hdf5(path: Path) -> tuple[str, Any]:
     with h5py.File(path) as file:
         if "model_config" not in file.attrs:
             raise Refused(_WEIGHTS_ONLY)
-        _require_small_enough(file, request)
         version, config = file.attrs.get("keras_version", "2"), file.attrs["model_config"]
         if not (isinstance(version, str | bytes) and isinstance(config, str | bytes)):
             raise ValueError("its keras_version or model_config is not text")
         return tf.compat.as_str(version), _json_object(tf.compat.as_bytes(config), "model_config")
 
 
-def _describe_archive(path: Path, request: Request) -> tuple[Any, Any]:
+def _describe_archive(path: Path) -> tuple[Any, Any]:
     with zipfile.ZipFile(path) as archive:
         members = archive.infolist()
         size = sum(member.file_size for member in members)
@@ -70,9 +68,6 @@ def _describe_archive(path: Path, request: Request) -> tuple[Any, Any]:
                 f"{path.name} unpacks to {size >> 20:,} MiB, most of all {largest.filename}, which is over the limit "
                 f"of {MAX_EXPANSION} times its size.\n  Save it again with model.save(), and do not compress it."
             )
-        if size > PROTOBUF_LIMIT_BYTES:
-            with archive.open("model.weights.h5") as weights, h5py.File(weights) as file:
-                _require_small_enough(file, request)
         return metadata.get("keras_version"), config
 
 
@@ -105,9 +100,13 @@ def _require_short(size_bytes: int, name: str) -> None:
         )
 
 
-def _require_small_enough(file: Any, request: Request) -> None:
-    if request.recipe.inputs or request.recipe.outputs:  # a part of it may fit
-        return
+def weight_bytes(path: Path) -> int:
+    """The size of the weights in an HDF5 file or an unpacked archive, less the optimizer's; or of any other file."""
+    path = path / "model.weights.h5" if path.is_dir() else path
     sizes: dict[str, int] = {}
-    file.visititems(lambda name, item: sizes.update({name: getattr(item, "nbytes", 0)}))
-    require_within_limit(sum(size for name, size in sizes.items() if not name.startswith("optimizer")))
+    try:
+        with h5py.File(path) as file:
+            file.visititems(lambda name, item: sizes.update({name: getattr(item, "nbytes", 0)}))
+    except _DAMAGE:  # if the weights are damaged, Keras will say how
+        return path.stat().st_size if path.exists() else 0
+    return sum(size for name, size in sizes.items() if not name.startswith("optimizer"))

@@ -1,11 +1,15 @@
 """Keras 3 and Keras 2 models, as `.keras` archives or HDF5 files."""
 
+import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
+from coldchain.compiler.graph import weights
 from coldchain.compiler.graph.errors import brief
+from coldchain.compiler.memory import require_memory
 from coldchain.compiler.portable.keras_calls import declares_inputs, keras_call, load_model
 from coldchain.compiler.sources.base import Outline, Request, Source
 from coldchain.compiler.sources.keras_code import (
@@ -15,10 +19,10 @@ from coldchain.compiler.sources.keras_code import (
     refuse_stored_code,
     unknown_layer,
 )
-from coldchain.compiler.sources.keras_config import describe
+from coldchain.compiler.sources.keras_config import describe, weight_bytes
 from coldchain.compiler.sources.traced import traced_source
 from coldchain_registry.bundle import TensorSpec
-from coldchain_registry.errors import Refused
+from coldchain_registry.errors import OutOfResources, Refused
 
 _ZIP, _HDF5 = b"PK\x03\x04", b"\x89HDF"
 
@@ -64,7 +68,15 @@ def _load_model(path: Path, suffix: str, major: int, custom: dict[str, Any], req
         import tf_keras as keras
 
     try:
-        return load_model(keras, path, suffix, custom, request.recipe.trust_source)
+        with tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
+            if (major, suffix) == (3, ".keras") and path.stat().st_size > weights.MOST_INLINE_BYTES:
+                with zipfile.ZipFile(path) as archive:  # which Keras would read into memory whole
+                    archive.extractall(scratch)
+                path, suffix = Path(scratch), ""
+            require_memory(weight_bytes(path), request.recipe)
+            return load_model(keras, path, suffix, custom, request.recipe.trust_source)
+    except OutOfResources:
+        raise
     except Exception as error:  # layers' own code runs here, and may raise anything
         text = " ".join(str(error).split())
         for marker in ("Unknown layer", "Unknown activation", "Unknown object", "Could not locate"):

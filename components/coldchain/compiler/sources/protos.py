@@ -7,7 +7,8 @@ import tensorflow as tf
 from google.protobuf import message, text_format
 
 from coldchain.compiler.graph.errors import brief
-from coldchain.compiler.graph.graphdef import require_within_limit
+from coldchain.compiler.graph.graphdef import fits_one_file
+from coldchain.compiler.graph.skeleton import Skeleton
 from coldchain_registry.errors import Refused
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -26,12 +27,16 @@ def is_text(head: bytes) -> bool:
     return b"{" in head and not any(byte < 9 or 13 < byte < 32 for byte in head)
 
 
-def read_proto(path: Path, kind: Any) -> Any:
-    require_within_limit(path.stat().st_size)
+def read_proto(path: Path, kind: Any) -> Skeleton:
+    if not fits_one_file(size := path.stat().st_size):
+        raise Refused(
+            f"{path.name} has {size / 2**30:.1f} GiB, and TensorFlow reads no protobuf of over 2 GiB.\n"
+            "  Name the SavedModel, checkpoint or Keras file that it was made from."
+        )
     try:
         if is_text(head_of(path)):
-            return text_format.Parse(path.read_text(encoding="utf-8-sig"), kind(), allow_unknown_field=True)
-        return kind.FromString(path.read_bytes())
+            return Skeleton(text_format.Parse(path.read_text(encoding="utf-8-sig"), kind(), allow_unknown_field=True))
+        return Skeleton.read(path, kind)
     except (message.DecodeError, text_format.ParseError, UnicodeError, RecursionError) as error:
         raise Refused(
             f"{path.name} is truncated, damaged or not a {kind.__name__} ({brief(error, 120)}).\n"

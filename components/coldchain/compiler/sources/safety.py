@@ -1,4 +1,4 @@
-"""What must be refused before any of a graph is run: file access, Python callbacks, unknown ops and excess size."""
+"""What must be refused before any of a graph is run: file access, Python callbacks and unknown ops."""
 
 import math
 import os
@@ -7,7 +7,6 @@ from pathlib import Path
 
 from coldchain.compiler.graph.calls import inline_calls
 from coldchain.compiler.graph.flow import Flow, Place
-from coldchain.compiler.graph.graphdef import require_within_limit
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Node, op_def
 from coldchain.compiler.sources.choose_inputs_outputs import unknown_ops
@@ -52,8 +51,6 @@ def scan_call(graph: Graph, home: Path, trusted: bool) -> None:
                 "  Write it with TensorFlow ops, or cut it off with --input or --output."
             )
     _scan(graph, home, trusted)
-    variables = [node for node in graph.main if node.op in VARIABLE_OPS]
-    require_within_limit(graph.weight_bytes() + variable_bytes(variables))
 
 
 def scan_set_up(graph: Graph, roots: Iterable[str], fed: Mapping[str, Array], home: Path, trusted: bool) -> None:
@@ -67,7 +64,8 @@ def scan_set_up(graph: Graph, roots: Iterable[str], fed: Mapping[str, Array], ho
     _scan(graph, home, trusted)
 
 
-def variable_bytes(variables: Iterable[Node]) -> int:
+def variable_bytes(nodes: Iterable[Node]) -> int:
+    variables = (node for node in nodes if node.op in VARIABLE_OPS)
     return sum(
         math.prod(size or 0 for size in node.attr("shape") or ()) * node.attr("dtype").size for node in variables
     )

@@ -5,7 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from coldchain.compiler.graph.graphdef import from_skeleton
 from coldchain.compiler.graph.node import Tensor, decode_shape
+from coldchain.compiler.graph.skeleton import Skeleton
 from coldchain.compiler.graph.tf_private import AssetFileDef, SavedModel
 from coldchain.compiler.portable.composite import part_names
 from coldchain.compiler.sources import saved_model_v2
@@ -27,26 +29,26 @@ def recognises(path: Path, head: bytes) -> bool:
 
 
 def outline(request: Request) -> Outline:
-    home, meta_graph = _read(request)
-    return Outline(_format_name(home, meta_graph), _signatures(meta_graph), meta_graph.graph_def)
+    home, meta_graph, graph_def = _read(request)
+    return Outline(_format_name(home, meta_graph), _signatures(meta_graph), graph_def)
 
 
 def load(request: Request) -> Source:
-    home, meta_graph = _read(request)
+    home, meta_graph, graph_def = _read(request)
     checkpoint: Path | None = home / "variables" / "variables"
     if any(home.glob("variables/variables*")):
         require_checkpoint(home / "variables" / "variables")
     else:
         checkpoint = None
     if meta_graph.HasField("object_graph_def"):
-        return saved_model_v2.load(home, meta_graph, request.recipe)
+        return saved_model_v2.load(home, meta_graph, from_skeleton(graph_def), request.recipe)
 
     signatures, recipe = _signatures(meta_graph), request.recipe
     wanted = recipe.signature or (signatures and not (recipe.inputs and recipe.outputs))
     signature = signatures[choose_signature(list(signatures), recipe.signature)] if wanted else None
     saved = Saved(
         _format_name(home, meta_graph),
-        meta_graph.graph_def,
+        graph_def,
         home,
         signature,
         checkpoint,
@@ -59,7 +61,7 @@ def load(request: Request) -> Source:
 
 def entry_point(request: Request) -> tuple[str, list[str], str, bool]:
     """The folder and tags to load, the name of what `load` calls in it, and whether that is a signature."""
-    home, meta_graph = _read(request)
+    home, meta_graph, _ = _read(request)
     if meta_graph.HasField("object_graph_def"):
         name, is_signature = saved_model_v2.choose_function(meta_graph, request.recipe)
     else:
@@ -67,12 +69,15 @@ def entry_point(request: Request) -> tuple[str, list[str], str, bool]:
     return str(home), list(meta_graph.meta_info_def.tags), name, is_signature
 
 
-def _read(request: Request) -> tuple[Path, Any]:
+def _read(request: Request) -> tuple[Path, Any, Skeleton]:
+    """The folder, the meta graph that is asked for, and its GraphDef."""
     home = request.path if request.path.is_dir() else request.path.parent
     file = next((home / name for name in _GRAPH_FILES if (home / name).is_file()), None)
     if file is None:
         raise Refused("its saved_model.pb is missing.")
-    return home, _choose_meta_graph(read_proto(file, SavedModel), request.recipe.tags)
+    saved_model = read_proto(file, SavedModel)
+    meta_graph = _choose_meta_graph(saved_model.message, request.recipe.tags)
+    return home, meta_graph, saved_model.part(meta_graph.graph_def)
 
 
 def _format_name(home: Path, meta_graph: Any) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from coldchain.compiler.graph.graphdef import from_graph_def, require_within_limit
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
+from coldchain.compiler.memory import require_memory
 from coldchain.compiler.portable.saved_calls import AmbiguousTraces, function_call, signature_call
 from coldchain.compiler.sources.base import Source
 from coldchain.compiler.sources.choose_inputs_outputs import choose_signature, unknown_ops
@@ -34,13 +34,11 @@ def choose_function(meta_graph: Any, recipe: Recipe) -> tuple[str, bool]:
     return choose_signature(names if is_signature else traced, recipe.signature), is_signature
 
 
-def load(home: Path, meta_graph: Any, recipe: Recipe) -> Source:
+def load(home: Path, meta_graph: Any, graph: Graph, recipe: Recipe) -> Source:
     objects = meta_graph.object_graph_def.nodes
-    graph = from_graph_def(meta_graph.graph_def)
     _scan_loading(graph, meta_graph, home, recipe.trust_source)
     name, is_signature = choose_function(meta_graph, recipe)
-    if is_signature and not (recipe.inputs or recipe.outputs):
-        _require_small_enough(graph, meta_graph.signature_def[name])
+    require_memory(_weight_bytes(graph, meta_graph.signature_def[name] if is_signature else None), recipe)
 
     if any("optimizer" in item.user_object.identifier for item in objects):
         import tf_keras  # noqa: F401 - registers the optimizer classes that the loader must revive
@@ -91,9 +89,10 @@ def _scan_loading(graph: Graph, meta_graph: Any, home: Path, trusted: bool) -> N
             scan_set_up(Graph(body, graph.functions), list(body.nodes), assets, home, trusted)
 
 
-def _require_small_enough(graph: Graph, signature: Any) -> None:
+def _weight_bytes(graph: Graph, signature: Any) -> int:
+    """Those of the variables that a signature reads, or without one those of all."""
+    if signature is None:
+        return variable_bytes(graph.main)
     outputs = [part for info in signature.outputs.values() for part in info.composite_tensor.components or [info]]
     needed = graph.main.ancestors(Tensor.parse(info.name).node for info in outputs if info.name)
-    require_within_limit(
-        variable_bytes(node for node in graph.main if node.name in needed and node.op == "VarHandleOp")
-    )
+    return variable_bytes(node for node in graph.main if node.name in needed)

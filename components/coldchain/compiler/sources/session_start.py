@@ -13,6 +13,7 @@ from coldchain.compiler.graph.graphdef import to_graph_def
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, Tensor, op_def
 from coldchain.compiler.graph.session import new_session
+from coldchain.compiler.graph.skeleton import Skeleton
 from coldchain.compiler.sources.protos import load_failure
 from coldchain.compiler.sources.safety import VARIABLE_OPS, scan_set_up
 from coldchain.runtimes.arrays import Array, as_array
@@ -27,7 +28,7 @@ class Saved:
     """A TF1 graph as a file holds it, and what it takes to restore it."""
 
     format: str
-    graph_def: Any
+    graph_def: Skeleton
     home: Path
     """The folder whose files it may read."""
     signature: Contract | None = None
@@ -70,10 +71,10 @@ def start_session(
     stand_ins = _stand_ins(whole, contract)
     body = Body(nodes | stand_ins)
     needed = body.ancestors([*named, *(tensor.node for tensor in pins), *restore, *init])
-    graph_def = _portable(saved.graph_def, needed - stand_ins.keys())
+    graph_def = _portable(saved.graph_def.message, needed - stand_ins.keys())
     graph_def.node.extend(to_graph_def(Graph(Body(stand_ins))).node)
     try:
-        session = new_session(graph_def)
+        session = new_session(saved.graph_def.part(graph_def))
         if restore:
             session.run(restore, feeds_in(feeds, session))
         elif saved.checkpoint:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.graph.calls import inline_calls
@@ -53,7 +54,7 @@ def traced_source(kind: str, call: NamedCall, specs: Mapping[str, Any], home: Pa
     run = _whole_runner(dense, declared, contract, pins) or _cut_runner(graph, handles)
 
     def on_handles(requests: Sequence[tuple[str, HandleOp]]) -> list[Any]:
-        return [tf.nest.map_structure(_array, op(handles[name])) for name, op in requests]
+        return [tf.nest.map_structure(_view, op(handles[name])) for name, op in requests]
 
     return Source(kind, graph, run, {name: name for name in handles}, on_handles)
 
@@ -85,6 +86,11 @@ def _spec(tensor: Any) -> TensorSpec:
 
 def _array(tensor: Any) -> Array:
     return as_array(tensor.numpy())
+
+
+def _view(tensor: Any) -> Array:
+    """An array that shares a weight's memory. TensorFlow copies a variable before it changes one that is shared."""
+    return as_array(np.asarray(tensor)) if tensor.dtype.is_floating or tensor.dtype.is_integer else _array(tensor)
 
 
 def _tensor(value: Array, spec: TensorSpec) -> Any:

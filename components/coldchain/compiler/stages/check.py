@@ -8,20 +8,20 @@ from coldchain.compiler.checks.compare.files import judge_in_bundle
 from coldchain.compiler.checks.compare.judge import worst
 from coldchain.compiler.checks.compare.variants import faults, require_pass, variant_digests
 from coldchain.compiler.checks.diagnose.failures import explained
-from coldchain.compiler.checks.timing import hardware, time_variants
+from coldchain.compiler.checks.timing import hardware, heats, time_variants
 from coldchain.compiler.precision.accuracy import check_accuracy
 from coldchain.compiler.precision.budget import Budget, read_budget
 from coldchain.compiler.precision.keeping import Entrant, best_at
 from coldchain.compiler.precision.own_outputs import keep_own_outputs
 from coldchain.compiler.report import write_report
-from coldchain.compiler.targets.worker import in_worker, shared_worker
+from coldchain.compiler.targets.worker import end_worker_after, in_worker, shared_worker
 from coldchain.config.job import Machine, Work
 from coldchain.config.recipe import Recipe
 from coldchain.config.recipe.targets import AUTO, FASTEST
 from coldchain.config.targets import TARGETS
 from coldchain.isolation import ChildRaised
 from coldchain.runtimes.variants import by_speed
-from coldchain_registry.bundle import Checks, Contract, Manifest, VariantCheck, own_outputs_file
+from coldchain_registry.bundle import Checks, Contract, Manifest, Timing, VariantCheck, own_outputs_file
 from coldchain_registry.errors import CheckFailed, ColdchainError, Refused
 
 log = logging.getLogger(__name__)
@@ -42,10 +42,11 @@ def check(work: Work, machine: Machine) -> None:
                 else:
                     results[name] = _within_budget(work, name, budget, machine)
             except (Refused, CheckFailed) as error:  # what is skipped is signed, so it must be a fact about the model
-                if name == "graphdef" or name in recipe.targets:
+                if name == manifest.exact or name in recipe.targets:
                     raise
                 shutil.rmtree(work.bundle / name)
                 skipped[name] = str(error)
+            end_worker_after(variant.size_bytes)
         if recipe.serve not in (None, FASTEST, *results):
             why = skipped.get(str(recipe.serve)) or skipped.get(str(recipe.serve).partition("-")[0])
             raise Refused(f"The recipe serves {recipe.serve}, which was left out: {why}")
@@ -69,7 +70,7 @@ def check(work: Work, machine: Machine) -> None:
     exact = [result for name, result in results.items() if kept[name].precision == "float32"]
     verdict = worst(result.verdict for result in [*exact, earlier.before_graft] if result)
     earlier.model_copy(update={"verdict": verdict, "variants": results}).write(work.bundle)
-    for name, output in results["graphdef"].outputs.items():
+    for name, output in results[manifest.exact].outputs.items():
         if output.verdict == "inconclusive":
             log.warning('The check of output "%s" is inconclusive: %s.', name, output.reason)
     for name, reason in skipped.items():
@@ -83,11 +84,12 @@ def _passed(work: Work, name: str, earlier: VariantCheck | None, machine: Machin
     if result is None or result.files != variant_digests(work.bundle, name):
         log.info("Checking %s", name)
         result = judge_in_bundle(work.bundle, name, work.reference, machine)
-        if name != "graphdef" and result.error:
+        if earlier is None and result.error:
             raise Refused(
                 f"Cannot convert {work.job().source.uri} to {name}: a file was written, but "
                 f"{result.error.reason.rstrip('.')}.\n"
-                "  Cut that part off with --input or --output, or leave this target out: graphdef runs the whole model."
+                "  Cut that part off with --input or --output, or leave this target out: "
+                "TensorFlow runs the whole model."
             )
     require_pass(name, explained(result, name, work, machine))
     return result
@@ -128,13 +130,15 @@ def _only_the_best(work: Work, manifest: Manifest, recipe: Recipe) -> Manifest:
 
 def _timed(work: Work, manifest: Manifest, recipe: Recipe, machine: Machine) -> Manifest:
     log.info("Timing %s", ", ".join(manifest.variants))
-    arguments = (work.bundle, work.reference, recipe.batch_size, recipe.threads, machine)
+    timings: dict[str, Timing] = {}
     try:
-        timings = in_worker(time_variants, *arguments, what="Timing the variants", machine=machine)
+        for names in heats(manifest.variants):
+            arguments = (work.bundle, names, work.reference, recipe.batch_size, recipe.threads, machine)
+            timings |= in_worker(time_variants, *arguments, what="Timing the variants", machine=machine)
+            end_worker_after(sum(manifest.variants[name].size_bytes for name in names))
     except (ColdchainError, ChildRaised) as error:  # the variants are checked, and as good without their times
-        warning = (
-            f"The variants have no timings, so graphdef counts as the fastest: {str(error).strip().splitlines()[-1]}"
-        )
+        cause = str(error).strip().splitlines()[-1]
+        warning = f"The variants have no timings, so {manifest.exact} counts as the fastest: {cause}"
         log.warning("%s", warning)
         return manifest.model_copy(update={"warnings": [*manifest.warnings, warning]})
     variants = {name: item.model_copy(update={"timing": timings.get(name)}) for name, item in manifest.variants.items()}

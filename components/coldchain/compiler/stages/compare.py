@@ -2,21 +2,19 @@
 
 import logging
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 
-import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from coldchain.compiler.checks.compare.files import judge_in_bundle, judge_paired, judge_single_file
 from coldchain.compiler.checks.compare.judge import DOES_NOT_LOAD, crashed, failed, worst
-from coldchain.compiler.checks.compare.onednn import check_graphdef
+from coldchain.compiler.checks.compare.onednn import check_in_tensorflow
 from coldchain.compiler.checks.diagnose.divergence import first_divergence
 from coldchain.compiler.checks.diagnose.failures import failing_probe, how_to_reproduce
 from coldchain.compiler.checks.diagnose.faulty_pass import RUNTIME_REWRITES, judge_graph
 from coldchain.compiler.checks.probes.samples.fitting import listed
 from coldchain.compiler.graph.calls import inline_calls
-from coldchain.compiler.graph.graphdef import from_graph_def
+from coldchain.compiler.graph.graphdef import from_skeleton
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.passes.optimize import OPTIMIZATIONS, run_passes
@@ -27,11 +25,12 @@ from coldchain.compiler.sources.base import Request
 from coldchain.compiler.sources.guess_inputs_outputs import likely_outputs
 from coldchain.compiler.sources.safety import scan_call
 from coldchain.compiler.stages.unoptimized import unoptimized_graphs
-from coldchain.compiler.targets.savedmodel import unwrapped
+from coldchain.compiler.targets.savedmodel import read_graph
 from coldchain.compiler.targets.worker import in_worker, shared_worker
 from coldchain.config.job import Machine, Work
 from coldchain.config.recipe import Recipe
 from coldchain.config.requirements import missing
+from coldchain.config.targets import IN_TENSORFLOW
 from coldchain_registry.bundle import Checks, Contract, Manifest, Variant, VariantCheck
 from coldchain_registry.errors import CheckFailed, MissingExtra, Refused, UsageError, suggestion
 
@@ -99,20 +98,17 @@ def _in_bundle(bundle: Path, name: str, variant: Variant, contract: Contract, wo
             return failed(contract, f"the bundle {verb} {listed(found)}, and the source {listed(ours)}"), None
     if variant.precision != "float32":
         return check_accuracy(bundle, name, work.reference, read_budget(recipe, work.reference, theirs), machine), None
-    if variant.target not in ("graphdef", "savedmodel"):
+    if variant.target not in IN_TENSORFLOW:
         return judge_in_bundle(bundle, name, work.reference, machine), None
     try:
-        parse = (
-            tf.compat.v1.GraphDef.FromString if variant.target == "graphdef" else partial(unwrapped, contract=theirs)
-        )
-        graph = from_graph_def(parse((bundle / variant.file).read_bytes()), theirs)
+        graph = from_skeleton(read_graph(bundle / variant.file, variant.target, theirs), theirs)
         inline_calls(graph)
     except (OSError, DecodeError, KeyError, ValueError) as error:
         return crashed(contract, DOES_NOT_LOAD, error), None
     scan_call(graph, bundle, recipe.trust_source)
     if variant.target == "savedmodel":
         return judge_in_bundle(bundle, name, work.reference, machine), None
-    return check_graphdef(bundle, variant, work.reference, machine), graph
+    return check_in_tensorflow(bundle, variant, work.reference, machine), graph
 
 
 def _single_file(file: Path, specified: Mapping[str, str], contract: Contract, work: Work, machine: Machine) -> Judged:
@@ -137,7 +133,9 @@ def _single_file(file: Path, specified: Mapping[str, str], contract: Contract, w
 
 def _cut_points(file: Path, contract: Contract, recipe: Recipe, specified: Mapping[str, str]) -> Recipe:
     """Where to cut a GraphDef: at the tensors named like the source's inputs and outputs, or at likely ones."""
-    body = from_graph_def(frozen_graph.outline(Request(file, Recipe())).graph_def).main
+    graph_def = frozen_graph.outline(Request(file, Recipe())).graph_def
+    assert graph_def
+    body = from_skeleton(graph_def).main
 
     def found(names: Mapping[str, object], cuts: Mapping[str, str]) -> dict[str, str]:
         tensors = {name: specified.get(name, cuts.get(name, name)) for name in names}

@@ -9,6 +9,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from coldchain.compiler.graph.errors import brief
+from coldchain.compiler.graph.graphdef import TooLarge
 from coldchain.compiler.graph.handover import read_handover
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
@@ -23,7 +24,7 @@ from coldchain.compiler.targets.cuts import CutMayHelp, possible_cuts
 from coldchain.compiler.targets.fixed_shapes import InputShapes, shapes_to_try
 from coldchain.compiler.targets.refusals import LacksOps
 from coldchain.compiler.targets.split import originals, smallest_front, split
-from coldchain.compiler.targets.worker import in_worker, shared_worker
+from coldchain.compiler.targets.worker import end_worker_after, in_worker, shared_worker
 from coldchain.config.job import Machine, Work
 from coldchain.config.recipe import Recipe
 from coldchain.config.requirements import missing
@@ -61,7 +62,7 @@ def convert(work: Work, machine: Machine) -> None:
     samples = split_samples(work.reference, graph.contract, recipe.seed) if recipe.precisions else None
     budget = read_budget(recipe, work.reference, graph.contract)
     with shared_worker(), tempfile.TemporaryDirectory(prefix="coldchain-") as scratch:
-        for name in recipe.wanted_targets():
+        for name in (name for name in recipe.wanted_targets() if name not in manifest.variants):
             try:
                 if reason := missing(name):
                     raise MissingExtra(reason)
@@ -78,6 +79,7 @@ def convert(work: Work, machine: Machine) -> None:
                     cuts = error.cuts if isinstance(error, CutMayHelp) else []
                     raise CutMayHelp(f"Cannot convert {job.source.uri} to {name}: {error}", name, cuts) from error
                 skipped[name] = str(error)
+            end_worker_after(graph.weight_bytes())
         if samples:
             subjects = [
                 Subject(_with_shapes(part.graph, variants[name].input_shapes), variants[name], part.behind_front)
@@ -142,7 +144,7 @@ def _full_precision(part: _Part, name: str, work: Work, machine: Machine) -> Var
     for shapes in looser:
         try:
             return attempt(shapes)
-        except LacksOps:
+        except (LacksOps, TooLarge):
             raise
         except Refused as error:
             log.debug("Fixing more of the inputs' shapes, since %s", error)

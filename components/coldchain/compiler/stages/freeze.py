@@ -1,6 +1,7 @@
 """Freeze: record what the source computes, freeze, graft and optimize it, and see that the numbers still agree."""
 
 import logging
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Sequence
@@ -10,21 +11,22 @@ from pathlib import Path
 from typing import NoReturn
 
 from coldchain.compiler.checks.compare.judge import Judgement, worst
-from coldchain.compiler.checks.compare.onednn import check_graphdef
+from coldchain.compiler.checks.compare.onednn import check_in_tensorflow
 from coldchain.compiler.checks.compare.variants import faults
 from coldchain.compiler.checks.diagnose.failures import failing_probe, how_to_reproduce
 from coldchain.compiler.checks.diagnose.faulty_pass import RUNTIME_REWRITES, BrokenPass, judge_graph, run_watched
 from coldchain.compiler.freezing.state import STATE_FILE
 from coldchain.compiler.graph.fences import fence_every_op
-from coldchain.compiler.graph.graphdef import read_frozen
-from coldchain.compiler.graph.handover import write_handover
+from coldchain.compiler.graph.graphdef import TooLarge
+from coldchain.compiler.graph.handover import move_weights, with_weights, write_handover
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.passes.optimize import OPTIMIZATIONS, Pass
 from coldchain.compiler.probe_file import read_probes, write_arrays, write_probes
 from coldchain.compiler.stages.convert import write_variant
 from coldchain.compiler.stages.unoptimized import Unoptimized, unoptimized_graphs
 from coldchain.config.job import Machine, Work, toolchain
-from coldchain_registry.bundle import PROBES_FILE, Checks, Manifest, PassRecord, Variant, VariantCheck
+from coldchain_registry.bundle import FORMAT_VERSION, PROBES_FILE, Checks, Manifest, PassRecord, Variant, VariantCheck
+from coldchain_registry.bundle.manifest import WITHOUT_GRAPHDEF
 from coldchain_registry.errors import CheckFailed, Refused
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class _Built:
     variant: Variant
     check: VariantCheck
     before_graft: VariantCheck | None
+    skipped: dict[str, str]
     warnings: list[str]
 
 
@@ -59,10 +62,11 @@ def freeze(work: Work, machine: Machine) -> None:
                 unoptimized = unoptimized_graphs(job)
 
     assert recorded
+    exact = built.variant.target
     Checks(
         verdict=worst(check.verdict for check in (built.check, built.before_graft) if check),
         **vars(recorded),
-        variants={"graphdef": built.check},
+        variants={exact: built.check},
         before_graft=built.before_graft,
     ).write(work.bundle)
     public = ("synthetic", "sample", "example") if job.recipe.publish_samples else ("synthetic",)
@@ -73,13 +77,16 @@ def freeze(work: Work, machine: Machine) -> None:
         with zipfile.ZipFile(work.bundle / STATE_FILE, "w") as archive:
             write_arrays(archive, unoptimized.initial_state)
     Manifest(
+        format_version=FORMAT_VERSION if exact == "graphdef" else WITHOUT_GRAPHDEF,
         name=job.name,
         key=job.key,
         source=unoptimized.source,
         recipe=job.recipe_record,
         toolchain=toolchain(job.recipe),
         passes=built.passes,
-        variants={"graphdef": built.variant},
+        variants={exact: built.variant},
+        skipped=built.skipped,
+        fastest=exact,
         warnings=[*unoptimized.warnings, *warnings, *built.warnings],
     ).write(work.bundle)
 
@@ -99,23 +106,38 @@ def _build(unoptimized: Unoptimized, passes: Sequence[Pass], ungrafted: Path, wo
         log.info("Optimizing %d nodes", graph.op_counts().total())
     records = run_watched(graph, passes)
     graph.contract.write(work.bundle)
-    variant = write_variant(graph, "graphdef", work.bundle, job.recipe, machine)
+    folder = work.frozen if job.recipe.wanted_targets() else ungrafted.parent
+    move_weights(graph, folder)
     if job.recipe.wanted_targets():
-        write_handover(graph, work.frozen)
-    _release(graph)
-    log.info("Checking graphdef")
-    check = check_graphdef(work.bundle, variant, work.reference, machine)
+        write_handover(graph, folder)
+    variant, skipped = _write_exact(with_weights(graph, folder), work, machine)
+    log.info("Checking %s", variant.target)
+    check = check_in_tensorflow(work.bundle, variant, work.reference, machine)
     if check.verdict != "fail":
-        return _Built(records, variant, check, before_graft, [])
-    fence_every_op(graph := read_frozen(work.bundle))
-    variant = write_variant(graph, "graphdef", work.bundle, job.recipe, machine)
+        return _Built(records, variant, check, before_graft, skipped, [])
+    fence_every_op(graph := with_weights(graph, folder))
+    variant, skipped = _write_exact(graph, work, machine)
     _release(graph)
-    fenced = check_graphdef(work.bundle, variant, work.reference, machine)
+    fenced = check_in_tensorflow(work.bundle, variant, work.reference, machine)
     if fenced.verdict == "fail":
         _blame(check, passes, work.reference, work, machine)
-    warning = " ".join([RUNTIME_REWRITES, *faults(check), "So model.pb keeps every op apart, which is slower."])
-    log.warning("%s", warning)
-    return _Built(records, variant, fenced, before_graft, [warning])
+    slower = f"So {Path(variant.file).name} keeps every op apart, which is slower."
+    log.warning("%s", warning := " ".join([RUNTIME_REWRITES, *faults(check), slower]))
+    return _Built(records, variant, fenced, before_graft, skipped, [warning])
+
+
+def _write_exact(graph: Graph, work: Work, machine: Machine) -> tuple[Variant, dict[str, str]]:
+    """Write graphdef, or savedmodel if the weights are too many for that. Also returns why graphdef was left out."""
+    job = work.job()
+    try:
+        return write_variant(graph, "graphdef", work.bundle, job.recipe, machine), {}
+    except TooLarge as error:
+        if "graphdef" in job.recipe.targets or job.recipe.serve == "graphdef":
+            advice = "The targets savedmodel, onnx and openvino hold more."
+            raise Refused(f"Cannot convert {job.source.uri} to graphdef: {error}\n  {advice}") from error
+        shutil.rmtree(work.bundle / "graphdef")
+        skipped = {"graphdef": str(error)}
+    return write_variant(graph, "savedmodel", work.bundle, job.recipe, machine), skipped
 
 
 def _release(graph: Graph) -> None:

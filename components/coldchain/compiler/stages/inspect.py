@@ -7,8 +7,9 @@ from typing import Any
 
 from coldchain.compiler.checks.probes.samples import sample_specs
 from coldchain.compiler.freezing.freeze import freeze_source
-from coldchain.compiler.graph.graphdef import from_graph_def
+from coldchain.compiler.graph.graphdef import from_skeleton
 from coldchain.compiler.graph.model import Graph
+from coldchain.compiler.memory import TooLittleMemory, expected_memory
 from coldchain.compiler.sources.base import Source
 from coldchain.compiler.sources.guess_inputs_outputs import likely_inputs, likely_outputs
 from coldchain.compiler.sources.locate import locate
@@ -28,7 +29,7 @@ def inspect(work: Work) -> dict[str, Any]:
         located = locate(job.source_path, job.recipe.unwrap)
         network = located.networks[0]
         outline = outline_source(located, network, job.recipe, work.folder)
-    whole = from_graph_def(outline.graph_def) if outline.graph_def else None
+    whole = from_skeleton(outline.graph_def) if outline.graph_def else None
     is_bare = outline.format in ("GraphDef", "TF1 checkpoint", "TF1 SavedModel") and not outline.signatures
     recipes = [job.recipe]
     if whole and is_bare and not (job.recipe.inputs and job.recipe.outputs):
@@ -36,16 +37,21 @@ def inspect(work: Work) -> dict[str, Any]:
         guess = Recipe.of(inputs=likely_inputs(whole.main), outputs=likely_outputs(whole.main))
         cuts = {"inputs": job.recipe.inputs or guess.inputs, "outputs": job.recipe.outputs or guess.outputs}
         recipes.append(job.recipe.model_copy(update=cuts))
-    specs = partial(sample_specs, job.recipe.samples)
+    specs, unloaded = partial(sample_specs, job.recipe.samples), None
     with refusing(job, "inspect"), training_process(job.recipe, located, network, work.folder) as training:
         opening = partial(open_source, located, network, scratch=work.folder, sample_specs=specs, training=training)
-        opened, frozen, obstacles = _try(recipes, opening)
+        try:
+            opened, frozen, obstacles = _try(recipes, opening)
+        except TooLittleMemory as error:
+            opened, frozen, obstacles, unloaded = None, None, [str(error)], error.weight_bytes
     try:
         located.require_trust(job.recipe)
     except Refused as error:
         obstacles.insert(0, str(error))
     graph = opened.graph if opened else whole
     weights = _weights(frozen or whole)
+    weight_bytes = sum(count * width for count, width in weights) if frozen or whole else unloaded
+    held = frozen.weight_bytes() if frozen else unloaded or weight_bytes
     return dict(  # noqa: C408
         source=job.source.uri,
         format=outline.format,
@@ -53,7 +59,8 @@ def inspect(work: Work) -> dict[str, Any]:
         contract=opened.graph.contract if opened else None,
         ends_guessed=len(recipes) > 1,
         parameters=sum(count for count, _ in weights) if frozen or whole else None,
-        weight_bytes=sum(count * width for count, width in weights) if frozen or whole else None,
+        weight_bytes=weight_bytes,
+        memory_bytes=None if held is None else expected_memory(held, job.recipe),
         ops=dict(graph.op_counts().most_common()) if graph else {},
         obstacles=obstacles,
         wrapper=located.wrapper.kind if located.wrapper else None,

@@ -14,16 +14,28 @@ Those that take no `machine` are called in the worker.
 """
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from coldchain.compiler.graph.errors import brief
-from coldchain_registry.bundle import Domain, Record
+from coldchain.compiler.graph.weights import Stored
+from coldchain_registry.bundle import Contract, Domain, Record
 
 
 class Written(NamedTuple):
     notes: list[str]
     """Where the file does not keep the contract."""
     domain: Domain | None
+
+
+class Lowered(Record):
+    """What a converter in the worker is given."""
+
+    file: Path
+    """A GraphDef in which a Placeholder stands for each of `weights`, for the converter to put in when it is done."""
+    contract: Contract
+    weights: dict[str, Stored]
+    largest_file: int
 
 
 class Failure(Record):

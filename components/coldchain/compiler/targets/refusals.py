@@ -38,7 +38,7 @@ def refuse_nodes(graph: Graph, runtime: str, culprits: Sequence[Node], advice: s
         lines.append(f"and {len(layers) - _MOST_OPS} other ops")
     guilty = {id(node) for node in culprits}
     holders = [node.name for node in graph.main if any(id(inner) in guilty for inner in graph.within(node))]
-    ways_out = [advice, "You can leave this target out: graphdef runs the whole model."]
+    ways_out = [advice, "You can leave this target out: TensorFlow runs the whole model."]
     headline = f"{runtime} lacks ops that the model uses: {', '.join(list(layers)[:_MOST_OPS])}."
     raise LacksOps("\n  ".join([headline, *lines, *filter(None, ways_out)]), holders)
 

@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from coldchain.compiler.graph.weights import MOST_INLINE_BYTES
 from coldchain.config.job import Machine
 from coldchain.isolation import Child
 
@@ -28,6 +29,12 @@ def shared_worker() -> Iterator[Child]:
             yield child
         finally:
             _shared.reset(token)
+
+
+def end_worker_after(weight_bytes: int) -> None:
+    """Runtimes keep the memory that they have used, so after a heavy model the next call gets a new worker."""
+    if weight_bytes > MOST_INLINE_BYTES and (child := _shared.get()):
+        child.close()
 
 
 def in_worker(function: Callable[..., Any], *arguments: Any, what: str, machine: Machine) -> Any:

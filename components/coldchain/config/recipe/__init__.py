@@ -105,4 +105,6 @@ class Recipe(TargetOptions, CheckOptions, GraftOptions, SourceOptions):
         return flags
 
     def _given(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_defaults=True, include=set(Recipe.model_fields))
+        # Naming graphdef changes no bundle. It only turns leaving graphdef out into a refusal.
+        usual = self.model_copy(update={"targets": tuple(name for name in self.targets if name != "graphdef")})
+        return usual.model_dump(mode="json", exclude_defaults=True, include=set(Recipe.model_fields))

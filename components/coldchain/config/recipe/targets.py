@@ -39,7 +39,7 @@ class TargetOptions(Options):
     @field_validator("precisions")
     @classmethod
     def _known_precisions(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        return _chosen(names, (*PRECISIONS, AUTO), "precision")
+        return tuple(name for name in _chosen(names, (*PRECISIONS, AUTO), "precision") if name != "float32")
 
     @field_validator("metric")
     @classmethod
@@ -68,7 +68,7 @@ class TargetOptions(Options):
 
     def wanted_targets(self) -> tuple[str, ...]:
         """Every target to try besides graphdef. Those that are not in `targets` by name may be skipped."""
-        if not self.targets and AUTO in self.precisions:
+        if set(self.targets) <= {"graphdef"} and AUTO in self.precisions:
             return tuple(name for name in TARGETS if self.wanted_precisions(name))
         auto = AUTO in self.targets
         return tuple(name for name in tuple(TARGETS)[1:] if name in self.targets or (auto and TARGETS[name].in_auto))
@@ -91,9 +91,9 @@ def _spelt(typed: str) -> str:
 
 
 def _chosen(given: tuple[str, ...], known: tuple[str, ...], kind: str) -> tuple[str, ...]:
-    """The names in a fixed order, less the first known one, which is always written."""
+    """The names in a fixed order."""
     names = [_spelt(part) for item in given for part in item.split(",")]
     for name in names:
         if name not in known:
             raise ValueError(f"there is no {kind} {name!r}.{suggestion(name, known)}")
-    return tuple(name for name in known[1:] if name in names)
+    return tuple(name for name in known if name in names)

@@ -15,7 +15,7 @@ def encode(value: Array) -> tuple[str, bytes]:
     if value.dtype == object:
         return "string", b"".join(struct.pack("<I", len(item)) + item for item in value.ravel())
     dtype = _TYPE_OF_KIND.get(value.dtype.kind, "float32")
-    stored = value.astype(_STORED[dtype])
+    stored = value.astype(_STORED[dtype], copy=False)
     if dtype == "int32" and not np.array_equal(stored, value):
         raise ValueError("TF.js has only 32-bit integers, and an input does not fit in those.")
     return dtype, stored.tobytes()

@@ -14,7 +14,7 @@ async function load(file) {
   const json = JSON.parse(fs.readFileSync(file));
   const artifacts = await tf.io.getModelArtifactsForJSON(json, async (groups) => [
     groups.flatMap((group) => group.weights),
-    arrayBuffer(groups.flatMap((group) => group.paths).map((name) => fs.readFileSync(path.join(path.dirname(file), name)))),
+    groups.flatMap((group) => group.paths).map((name) => arrayBuffer([fs.readFileSync(path.join(path.dirname(file), name))])),
   ]);
   return loadGraphModel({ load: async () => artifacts });
 }

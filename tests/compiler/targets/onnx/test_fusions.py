@@ -11,12 +11,11 @@ import tensorflow as tf
 import tf_keras
 
 import coldchain
-from coldchain.compiler.graph.graphdef import read_frozen
 from coldchain.compiler.passes.optimize import OPTIMIZATIONS, run_passes
 from coldchain.compiler.targets.onnx.converter import all_nodes
 from coldchain.runtimes.onnx import import_onnxruntime
 from tests.compiler.targets.converting import Case, case, written
-from tests.models import normal, run_bundle
+from tests.models import normal, read_frozen, run_bundle
 from tests.saving import freeze, save_tf2
 
 SEQUENCES = [{"x": normal(1, 4, 3)}, {"x": normal(3, 6, 3, seed=1)}]

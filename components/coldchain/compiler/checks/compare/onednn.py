@@ -1,4 +1,4 @@
-"""Checking model.pb with oneDNN on, whatever this process has set. With it, TensorFlow rewrites far more of a graph."""
+"""Checking a frozen graph with oneDNN on, whatever this process has set. With it, TensorFlow rewrites far more."""
 
 import sys
 from contextlib import closing
@@ -12,9 +12,9 @@ from coldchain.isolation import Child
 from coldchain_registry.bundle import Variant
 
 
-def check_graphdef(bundle: Path, variant: Variant, reference: Path, machine: Machine) -> Judgement:
+def check_in_tensorflow(bundle: Path, variant: Variant, reference: Path, machine: Machine) -> Judgement:
     """Check in this process, and once more in a child if oneDNN is off here. TensorFlow for macOS has none."""
-    arguments = (bundle, "graphdef", variant, reference, machine)
+    arguments = (bundle, variant.target, variant, reference, machine)
     check = check_variant(*arguments)
     if check.verdict == "fail" or onednn_is_on() or sys.platform == "darwin":
         return check

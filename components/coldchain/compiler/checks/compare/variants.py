@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from coldchain.compiler.checks.compare.judge import Judgement, load_and_judge
+from coldchain.compiler.checks.loading import load_to_check
 from coldchain.compiler.probe_file import read_probes
 from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine
-from coldchain.runtimes.variants import load_variant
 from coldchain_registry.bundle import Contract, Variant, VariantCheck
 from coldchain_registry.bundle.digests import FileDigests, folder_digests
 from coldchain_registry.errors import CheckFailed
@@ -22,7 +22,7 @@ def check_variant(bundle: Path, name: str, variant: Variant, reference: Path, ma
     """Load the written files in the variant's own runtime, and compare with those probes whose shapes it takes."""
     contract, files = Contract.read(bundle), variant_digests(bundle, name)
     probes = (probe if fits(probe, variant.input_shapes) else None for probe in read_probes(reference, contract))
-    check = load_and_judge(lambda: load_variant(bundle, variant, contract, machine), probes, contract)
+    check = load_and_judge(lambda: load_to_check(bundle, variant, contract, machine), probes, contract)
     return check.model_copy(update={"files": files})
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from coldchain.compiler.probe_file import Probe, feed_digest, read_probes, write_arrays
 from coldchain.config.job import Machine, Work
-from coldchain_registry.bundle import Contract, VariantCheck
+from coldchain_registry.bundle import Contract, Manifest, VariantCheck
 from coldchain_registry.bundle.digests import json_digest
 
 
@@ -24,7 +24,8 @@ def explained(check: VariantCheck, name: str, work: Work, machine: Machine) -> V
     if check.verdict != "fail":
         return check
     contract = Contract.read(work.bundle)
-    stage = f"The graphdef variant passes, so the convert stage introduced the fault, in making {name}."
+    exact = Manifest.read(work.bundle).exact
+    stage = f"The {exact} variant passes, so the convert stage introduced the fault, in making {name}."
     again = how_to_reproduce(failing_probe(check, work.reference, contract), contract, work, machine)
     return check.model_copy(update={"diagnosis": [stage, *again]})
 

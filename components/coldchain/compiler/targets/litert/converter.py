@@ -3,24 +3,32 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.graph.tf_private import SavedModel
+from coldchain.compiler.graph.weights import mapped
 from coldchain.compiler.probe_file import read_inputs
-from coldchain.compiler.targets import Failure, failure
-from coldchain_registry.bundle import Contract
+from coldchain.compiler.targets import Failure, Lowered, failure
+from coldchain.compiler.targets.litert.weights import write_model
+from coldchain_registry.bundle import Contract, TensorSpec
 from coldchain_registry.errors import MissingExtra
 
 _BLAMED = re.compile(r"'tf\.(\w+)' op|\bFlex([A-Z]\w+)")
 
 
 def convert_graph(
-    graph_file: Path, contract: Contract, file: Path, tf_ops: bool, precision: str, calibration: Path | None
+    lowered: Lowered, file: Path, tf_ops: bool, precision: str, calibration: Path | None
 ) -> Failure | None:
     from ai_edge_litert.interpreter import Interpreter
 
-    folder = graph_file.parent
-    _wrap_as_saved_model(graph_file, contract)
+    contract, folder = lowered.contract, lowered.file.parent
+    keys = {name: f"coldchain_weight_{number}" for number, name in enumerate(lowered.weights)}
+    as_inputs = {
+        keys[name]: TensorSpec(tensor=f"{name}:0", dtype=item.dtype, shape=item.shape)
+        for name, item in lowered.weights.items()
+    }
+    _wrap_as_saved_model(lowered.file, contract.model_copy(update={"inputs": contract.inputs | as_inputs}))
     try:
         converter = tf.lite.TFLiteConverter.from_saved_model(str(folder))
         converter.canonicalizing_inf_as_min_max_float = False
@@ -32,7 +40,9 @@ def convert_graph(
             converter.target_spec.supported_types = [tf.float16]
         if precision == "int8" and calibration:
             converter.representative_dataset = lambda: (probe.inputs for probe in read_inputs(calibration, contract))
-        file.write_bytes(converter.convert())
+        weights = {keys[name]: value for name, value in mapped(lowered.weights).items()}
+        write_model(converter.convert(), weights, file, lowered.largest_file)
+        del weights
         interpreter = Interpreter(str(file))
         if tf_ops:
             interpreter.allocate_tensors()
@@ -51,7 +61,7 @@ def runtime_needs(file: Path) -> list[str]:
     """The converter notes the first release that has every op of the file, in the version that it uses."""
     from ai_edge_litert.schema_py_generated import Model
 
-    model = Model.GetRootAs(file.read_bytes())
+    model = Model.GetRootAs(np.memmap(file, mode="r").data)
     notes = (model.Metadata(number) for number in range(model.MetadataLength()))
     buffers = (model.Buffers(note.Buffer()) for note in notes if note.Name() == b"min_runtime_version")
     releases = (buffer.DataAsNumpy().tobytes().rstrip(b"\0").decode() for buffer in buffers if buffer.DataLength())

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from coldchain.compiler.graph.graphdef import require_within_limit
 from coldchain.compiler.graph.inputs_outputs import rename_nodes
 from coldchain.compiler.graph.matching import operands
 from coldchain.compiler.graph.model import Body, Graph
@@ -67,6 +68,7 @@ def quantize(
 def write(
     graph: Graph, file: Path, recipe: Recipe, machine: Machine, precision: str = "float32", probes: Path | None = None
 ) -> Written:
+    require_within_limit(graph.weight_bytes(), "a LiteRT file")
     graph = prepare(graph)
     lower_once(graph, exact_tails("Erf", "Erfc", "Sigmoid", "Softplus"))
     domain = restrict(graph, _QUIRKS)
@@ -80,15 +82,15 @@ def write(
     lower_once(graph, keep_divisions, _keep_unit_length, repairs_for("Atan2", "LogicalNot"))
     wrap_narrow_integers(graph)
     _name_apart(graph)
-    options = (precision, probes)
+    # The converter must see the weights to quantize them, and mixing layers goes by the names that it then gives.
+    whole = precision != "float32" or bool(recipe.wanted_precisions("litert"))
+    convert = partial(run_converter, convert_graph, graph, file, runtime="LiteRT", machine=machine, whole=whole)
     try:
-        run_converter(convert_graph, graph, file, False, *options, runtime="LiteRT", machine=machine)
+        convert(False, precision, probes)
     except LacksOps:
         if not recipe.litert_tf_ops:
             raise
-        run_converter(
-            convert_graph, graph, file, True, *options, runtime="LiteRT", machine=machine, trusted=graph.op_counts()
-        )
+        convert(True, precision, probes, trusted=graph.op_counts())
         notes.append("It uses TensorFlow ops, so its runtime needs the Flex delegate.")
     return Written(notes, domain)
 

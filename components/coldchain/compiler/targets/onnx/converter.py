@@ -1,14 +1,17 @@
 """The worker's side of writing ONNX: tf2onnx, then the contract's names, then a trial load."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from coldchain.compiler.targets import Failure, failure
+from coldchain.compiler.graph.weights import mapped
+from coldchain.compiler.targets import Failure, Lowered, failure
 from coldchain.compiler.targets.onnx.handlers import HANDLERS
 from coldchain.compiler.targets.onnx.text_functions import TEXT_DOMAIN, with_text_functions
+from coldchain.compiler.targets.onnx.weights import fold_layouts, write_model
 from coldchain.runtimes.onnx import import_onnxruntime, open_onnx
 from coldchain_registry.bundle import Contract
 
@@ -18,23 +21,27 @@ ML_DOMAIN = "ai.onnx.ml"
 _BLAMED = re.compile(r"'tensor\(string\)' .* of operator \((\w+)\)")
 
 
-def convert_graph(graph_file: Path, contract: Contract, file: Path) -> Failure | None:
+def convert_graph(lowered: Lowered, file: Path) -> Failure | None:
     import_onnxruntime()
     import onnx
 
+    contract = lowered.contract
     try:
         try:
-            model = _converted(graph_file, contract, careful=False)
+            model = _converted(lowered, careful=False)
         except Exception:
-            model = _converted(graph_file, contract, careful=True)
+            model = _converted(lowered, careful=True)
         if any(node.domain == TEXT_DOMAIN for node in all_nodes(model.graph)):
             model = with_text_functions(model)
         ops = {node.op_type for node in all_nodes(model.graph) if node.domain != ML_DOMAIN}
         if lacking := {op for op in ops if not onnx.defs.has(op, model.opset_import[0].version)}:
             return Failure(lacking=sorted(lacking), message=f"it has no {' or '.join(sorted(lacking))}.")
         _name_inputs_outputs(model.graph, contract)
-        onnx.save(model, file)
-        del model
+        readers = Counter(name for node in all_nodes(model.graph) for name in node.input)
+        readers.update(item.name for graph in all_graphs(model.graph) for item in graph.output)
+        weights = {f"{name}:0": value for name, value in mapped(lowered.weights).items()}
+        write_model(model, fold_layouts(model.graph, weights, readers), file, lowered.largest_file)
+        del model, weights
         open_onnx(file, contract.model_dump(), {"threads": 1})
     except MemoryError:
         raise
@@ -62,12 +69,12 @@ def all_nodes(graph: Any) -> Iterator[Any]:
     return (node for inner in all_graphs(graph) for node in inner.node)
 
 
-def _converted(graph_file: Path, contract: Contract, *, careful: bool) -> Any:
+def _converted(lowered: Lowered, *, careful: bool) -> Any:
     """A careful tf2onnx survives a failure of one of its optimizers, by copying all the weights before each."""
     import tensorflow as tf
     from tf2onnx import optimizer, tfonnx
 
-    graph_def = tf.compat.v1.GraphDef.FromString(graph_file.read_bytes())
+    contract, graph_def = lowered.contract, tf.compat.v1.GraphDef.FromString(lowered.file.read_bytes())
     _name_apart(graph_def)
     with tf.Graph().as_default() as imported, _weights_left_in_place():
         tf.import_graph_def(graph_def, name="")
@@ -76,7 +83,7 @@ def _converted(graph_file: Path, contract: Contract, *, careful: bool) -> Any:
             imported,
             continue_on_error=True,
             opset=OPSET,
-            input_names=[spec.tensor for spec in contract.inputs.values()],
+            input_names=[*(spec.tensor for spec in contract.inputs.values()), *(f"{x}:0" for x in lowered.weights)],
             output_names=[spec.tensor for spec in contract.outputs.values()],
             custom_op_handlers={op: (handler, []) for op, handler in HANDLERS.items()},
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from coldchain.compiler.graph.skeleton import Skeleton
 from coldchain.compiler.probe_file import read_inputs
 from coldchain.compiler.targets.onnx.balancing import balance
 from coldchain.compiler.targets.onnx.converter import all_graphs, all_nodes
@@ -85,7 +86,7 @@ def quantize_file(
 def runtime_needs(file: Path) -> list[str]:
     import onnx
 
-    model = onnx.load(file)
+    model = Skeleton.read(file, onnx.ModelProto).message
     versions = {item.domain: item.version for item in model.opset_import}
     needs = [f"ONNX opset {versions['']}"]
     for domain in sorted({node.domain for node in all_nodes(model.graph)} - {""}):

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.graph.calls import WHILE_OPS
+from coldchain.compiler.graph.graphdef import TooLarge, fits_one_file, require_within_limit
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.passes.lowering.channels_last import channels_last
@@ -69,12 +70,14 @@ _QUIRKS = Quirks(
 def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written:
     """ONNX Runtime has float64 kernels for some ops only, so float64 is tried first and then given up."""
     require_distinct_names(graph, "ONNX")
+    # The quantizer needs each layer to have weights of its own, which tf2onnx makes if it sees them.
+    whole = bool(recipe.wanted_precisions("onnx")) and fits_one_file(2 * graph.weight_bytes())
     try:
-        return _write(graph, file, machine, [tf.float16, tf.bfloat16])
+        return _write(graph, file, machine, [tf.float16, tf.bfloat16], whole)
     except Refused as error:
-        if isinstance(error, LacksOps) or all(node.attr("T") != tf.float64 for node in graph.nodes()):
+        if isinstance(error, LacksOps | TooLarge) or all(node.attr("T") != tf.float64 for node in graph.nodes()):
             raise
-    return _write(graph, file, machine, [tf.float16, tf.bfloat16, tf.float64])
+    return _write(graph, file, machine, [tf.float16, tf.bfloat16, tf.float64], whole)
 
 
 def output_shapes(contract: Contract, file: Path, machine: Machine) -> dict[str, tuple[int | None, ...]]:
@@ -89,11 +92,12 @@ def output_shapes(contract: Contract, file: Path, machine: Machine) -> dict[str,
 def quantize(
     graph: Graph, full: Path, file: Path, precision: str, method: Method, samples: Path, machine: Machine
 ) -> None:
+    require_within_limit(graph.weight_bytes(), "what ONNX's quantizer writes")
     arguments = (full, file, samples, precision, graph.contract, method)
     in_worker(quantize_file, *arguments, what="ONNX's quantizer", machine=machine)
 
 
-def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) -> Written:
+def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType], whole: bool) -> Written:
     graph = prepare(graph)
     lower_once(graph, exact_tails("Sigmoid", "Erfc"))
     lower(graph, fuse_recurrent)
@@ -115,7 +119,7 @@ def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) 
         if any(body.constant(node.inputs[5]) != 0 for node in body if node.op == "NonMaxSuppressionV5"):
             require_ops(graph, "ONNX", ["NonMaxSuppressionV5"], "It has no soft suppression.")
     _add_spare_counters(graph)
-    run_converter(convert_graph, graph, file, runtime="ONNX", machine=machine, trusted=[MARKER_OP])
+    run_converter(convert_graph, graph, file, runtime="ONNX", machine=machine, trusted=[MARKER_OP], whole=whole)
     return Written(notes, domain)
 
 

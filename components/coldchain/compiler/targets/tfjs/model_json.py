@@ -1,6 +1,7 @@
 """TF.js's graph-model format: the graph as JSON in model.json, and its constants in shards beside it."""
 
 import json
+import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -28,18 +29,20 @@ def write_model(graph: Graph, file: Path, *, halve_weights: bool = False, unlist
     """The output `unlisted` is left out of the signature, so that it is computed only for a caller who names it."""
     # TF.js keeps the constants of all functions in one table, so every name must be unique in the whole model.
     bodies = {"": graph.main} | {f"{name}/": body for name, body in graph.functions.items()}
-    weights, content = [], bytearray()
-    for prefix, body in bodies.items():
-        readers = body.consumers()
-        for node in body:
-            if node.value is not None:
-                spec, data = _weight(_in_32_bits(node.value, node.name, readers[node.name]), halve_weights)
-                weights.append({"name": prefix + node.name, **spec})
-                content += data
-    count = -(-len(content) // SHARD_BYTES)
-    shards = [f"group1-shard{number + 1}of{count}.bin" for number in range(count)]
-    for number, name in enumerate(shards):
-        file.with_name(name).write_bytes(memoryview(content)[number * SHARD_BYTES :][:SHARD_BYTES])
+    weights = []
+    with tempfile.TemporaryFile() as content:
+        for prefix, body in bodies.items():
+            readers = body.consumers()
+            for node in body:
+                if node.value is not None:
+                    spec, data = _weight(_in_32_bits(node.value, node.name, readers[node.name]), halve_weights)
+                    weights.append({"name": prefix + node.name, **spec})
+                    content.write(data)
+        count = -(-content.tell() // SHARD_BYTES)
+        shards = [f"group1-shard{number + 1}of{count}.bin" for number in range(count)]
+        content.seek(0)
+        for name in shards:
+            file.with_name(name).write_bytes(content.read(SHARD_BYTES))
     outputs = {name: spec for name, spec in graph.contract.outputs.items() if name != unlisted}
     sides = {"inputs": graph.contract.inputs, "outputs": outputs}
     model = {

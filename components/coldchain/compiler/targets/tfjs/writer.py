@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from coldchain.compiler.freezing.groups import split_groups
+from coldchain.compiler.graph.graphdef import require_within_limit
 from coldchain.compiler.graph.model import Body, Graph
 from coldchain.compiler.graph.node import Node, op_set
 from coldchain.compiler.graph.shapes import Shapes
@@ -76,6 +77,7 @@ def quantize(
 
 
 def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine, *, halve_weights: bool = False) -> Written:
+    require_within_limit(graph.weight_bytes(), "a browser")
     tfjs_packages(machine)  # first, since a file that cannot be checked is of no use
     graph = prepare(graph)
     lower_once(graph, exact_tails("Erf", "Erfc"))
