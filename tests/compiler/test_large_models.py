@@ -131,12 +131,11 @@ def test_a_format_that_cannot_hold_it_is_refused_if_it_is_named(target):
 
 @pytest.mark.usefixtures("low_ceiling")
 def test_two_savedmodels_with_variables_do_not_share_them():
+    def in_a_loop(ids):
+        return {"y": tf.map_fn(lambda row: tf.gather(table, row), ids, fn_output_signature=tf.float32)}
+
     for seed in (0, 1):
         table = tf.Variable(normal(5000, 64, seed=seed))
-
-        def in_a_loop(ids, table=table):
-            return {"y": tf.map_fn(lambda row: tf.gather(table, row), ids, fn_output_signature=tf.float32)}
-
         coldchain.freeze(save_tf2(in_a_loop, [tf.TensorSpec([None, 3], tf.int32)], table=table), f"bundle{seed}")
     for seed, loaded in enumerate([tf.saved_model.load(f"bundle{seed}/savedmodel") for seed in (0, 1)]):
         np.testing.assert_array_equal(

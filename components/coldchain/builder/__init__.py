@@ -1,5 +1,6 @@
 """The way into the compiler. TensorFlow is imported when one of these functions is called, and not before."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
@@ -11,7 +12,7 @@ from coldchain.config import job
 from coldchain.config.job import Machine, Work
 from coldchain.config.recipe import Recipe
 from coldchain.config.requirements import reporting_missing_frameworks
-from coldchain.isolation import Child, run_isolated
+from coldchain.isolation import RARE_COLLECTIONS, Child, run_isolated
 from coldchain_registry.bundle import Checks, SourceInfo
 from coldchain_registry.errors import UsageError
 from coldchain_registry.mlflow.environment import with_variables
@@ -19,10 +20,19 @@ from coldchain_registry.shortages import raise_if_shortage
 
 Result = TypeVar("Result")
 
-# With oneDNN, TensorFlow otherwise keeps all the memory that it has ever used. It reads this when it first needs some.
-_RETURNING_MEMORY = {"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"}
-
 _shared: ContextVar[Child | None] = ContextVar("builder", default=None)
+
+
+@contextmanager
+def _tuned_for_tensorflow() -> Iterator[None]:
+    """With oneDNN, TensorFlow keeps all the memory that it has ever used, unless told otherwise before it needs any."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(max(thresholds[0], RARE_COLLECTIONS) if thresholds[0] else 0)
+    try:
+        with with_variables({"TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1"}, priority=-1):
+            yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def toolchain(machine: Machine, recipe: Recipe) -> dict[str, str]:
@@ -72,7 +82,7 @@ def build_isolated(work: Work, stages: Sequence[str], machine: Machine) -> None:
 
 
 @reporting_missing_frameworks()
-@with_variables(_RETURNING_MEMORY, priority=-1)
+@_tuned_for_tensorflow()
 def build(folder: Path, stages: Sequence[str], machine: Machine) -> None:
     """Run some of freeze, convert and check in this process."""
     from coldchain.compiler.stages import run_stages
@@ -81,6 +91,7 @@ def build(folder: Path, stages: Sequence[str], machine: Machine) -> None:
 
 
 @reporting_missing_frameworks()
+@_tuned_for_tensorflow()
 def describe_source(location: str, download_to: Path) -> tuple[SourceInfo, Path]:
     """What the source at a path or Hub URL is recorded as, and where its files now are."""
     from coldchain.compiler.sources import archive
@@ -106,7 +117,7 @@ def inspect(folder: Path) -> dict[str, Any]:
 
 
 @reporting_missing_frameworks()
-@with_variables(_RETURNING_MEMORY, priority=-1)
+@_tuned_for_tensorflow()
 def compare(folder: Path, model: Path, match: Mapping[str, str], machine: Machine) -> Checks:
     from coldchain.compiler.stages.compare import compare
 

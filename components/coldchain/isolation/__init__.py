@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 READY = b"coldchain is ready\n"
 """The child's first line. The site customisation of an interpreter may print others before it."""
+RARE_COLLECTIONS = 50_000
+"""A threshold for `gc`. By default, looking for cycles takes a fifth of the time to import TensorFlow."""
 
 
 class ChildCrashed(errors.Refused):

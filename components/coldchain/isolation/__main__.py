@@ -14,13 +14,13 @@ from typing import Any, get_type_hints
 from pydantic import validate_call
 from pydantic_core import to_jsonable_python
 
-from coldchain.isolation import READY, kill_group
+from coldchain.isolation import RARE_COLLECTIONS, READY, kill_group
 from coldchain_registry import errors
 from coldchain_registry.shortages import reporting_shortages
 
 
 def _serve() -> None:
-    gc.set_threshold(50_000)  # by default, looking for cycles takes a fifth of the time to import TensorFlow
+    gc.set_threshold(RARE_COLLECTIONS)
     sys.stdout.flush()
     os.write(1, b"\n" + READY)
     events = os.fdopen(os.dup(1), "w", buffering=1)
