@@ -45,13 +45,15 @@ def test_a_converter_writes_the_same_ops_without_the_weights_as_with_them(monkey
         x = tf.nn.depthwise_conv2d(x, normal(3, 3, 128, 1), [1] * 4, "SAME")
         x = tf.nn.conv2d_transpose(tf.tanh(x), normal(2, 2, 32, 128) / 9, (1, 8, 8, 32), 2)
         x = tf.nn.relu(tf.reshape(x, (2, -1, 32)) @ normal(32, 48) + normal(48))
-        return {"y": tf.reshape(x, (-1, 48)) @ normal(48, 40)}
+        x = tf.nn.relu(tf.nn.relu(x @ normal(48, 48, seed=1) / 7)[0] @ normal(48, 48) / 7)
+        return {"y": tf.nn.relu6(tf.nn.bias_add(x @ normal(48, 40), np.zeros(40, "float32")))}
 
     def ops(folder):
         coldchain.freeze(source, folder, coldchain.Recipe(targets=TARGETS[:3]))
+        in_litert = Interpreter(f"{folder}/litert/model.tflite")._get_ops_details()
         return (
             sorted(node.op_type for node in load(f"{folder}/onnx/model.onnx").graph.node),
-            sorted(op["op_name"] for op in Interpreter(f"{folder}/litert/model.tflite")._get_ops_details()),
+            sorted(op["op_name"] for op in in_litert if op["op_name"] != "RELU"),  # which XNNPACK joins as it loads
             Path(folder, "openvino/model.xml").read_bytes().count(b"<layer "),
         )
 
@@ -59,6 +61,19 @@ def test_a_converter_writes_the_same_ops_without_the_weights_as_with_them(monkey
     apart = ops("apart")
     monkeypatch.setattr("coldchain.compiler.graph.weights.MOST_INLINE_BYTES", 1 << 30)
     assert apart == ops("whole")
+
+
+def test_weights_in_loops_and_branches_reach_their_places():
+    def step(turn, h):
+        h = tf.cond(turn % 2 == 0, lambda: h @ normal(64, 64) / 8, lambda: h @ normal(64, 64, seed=1) / 8)
+        return turn + 1, tf.tanh(tf.nn.relu(h @ normal(64, 64, seed=2) / 8) + tf.gather(TABLE, turn))
+
+    def model(x):
+        return {"y": tf.while_loop(lambda turn, _: turn < tf.shape(x)[0] + 2, step, (0, x))[1]}
+
+    coldchain.freeze(save_tf2(model, [tf.TensorSpec([None, 64])]), "bundle", coldchain.Recipe(targets=TARGETS[:3]))
+    for name in TARGETS[:3]:
+        assert answers("bundle", name, x=normal(3, 64))["y"] == pytest.approx(model(normal(3, 64))["y"], abs=1e-5)
 
 
 def test_a_heavy_graph_that_tensorflow_rewrites_wrongly_is_still_caught(monkeypatch):

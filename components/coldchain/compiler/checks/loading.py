@@ -1,4 +1,4 @@
-"""Loading a variant to check it or time it, in a fraction of the memory that TensorFlow's own loaders take."""
+"""Loading a variant to check, time or evaluate it, in a fraction of the memory that TensorFlow's own loaders take."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -14,14 +14,14 @@ from coldchain_registry.bundle import Contract, Variant
 
 
 def load_to_check(
-    bundle: Path, variant: Variant, contract: Contract, machine: Machine, threads: int = 0
+    bundle: Path, variant: Variant, contract: Contract, machine: Machine, threads: int = 0, checking: bool = True
 ) -> AbstractContextManager[Runner]:
     """`load_variant`, except that a TensorFlow file which is full of weights is read as `new_session` reads one."""
     file = bundle / variant.file
     is_heavy = variant.target in IN_TENSORFLOW and file.stat().st_size > weights.MOST_INLINE_BYTES
     if is_heavy and not file.with_name("variables").exists():
         return _in_session(file, variant.target, contract, threads)
-    return load_variant(bundle, variant, contract, machine, threads)
+    return load_variant(bundle, variant, contract, machine, threads, checking)
 
 
 @contextmanager

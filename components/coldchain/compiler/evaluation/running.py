@@ -14,7 +14,7 @@ from coldchain.compiler.graph.errors import brief, raise_if_out_of_resources
 from coldchain.config.evaluation import Subject
 from coldchain.config.job import Machine
 from coldchain.runtimes.arrays import Array, Arrays, Runner, is_float
-from coldchain.runtimes.variants import cannot_run, load_variant
+from coldchain.runtimes.variants import cannot_run
 from coldchain_registry.bundle import Contract, Manifest
 from coldchain_registry.errors import CheckFailed, MissingExtra, UsageError, suggestion
 from coldchain_registry.promotion.evaluation.options import EvaluationOptions
@@ -62,7 +62,7 @@ def run_model(
     delimiter, numbers, answers, labels = block.delimiter, [], [], []
     slices = {column: _Slicer(column, data.name) for column in options.slices if with_labels}
     log.info("Running the %s variant of %s on %s", subject.variant, subject.uri, data.name)
-    with load_variant(subject.folder, variant, contract, machine, checking=False) as run:
+    with load_to_check(subject.folder, variant, contract, machine, checking=False) as run:
         while block:
             row_bytes = sum(value[:1].nbytes for value in block.inputs.values())
             narrow = row_bytes <= _NARROW_ROW_BYTES and all(spec.dtype != "string" for spec in inputs.values())

@@ -2,7 +2,7 @@
 
 from coldchain.compiler.graph.model import Graph
 
-_TRANSPOSE_FLAGS = {"MatMul": ("transpose_a", "transpose_b")} | dict.fromkeys(
+TRANSPOSE_FLAGS = {"MatMul": ("transpose_a", "transpose_b")} | dict.fromkeys(
     ("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"), ("adj_x", "adj_y")
 )
 
@@ -12,7 +12,7 @@ def share_transposed(graph: Graph) -> bool:
     for body in graph.bodies():
         consumers = body.consumers()
         for node in body:
-            for index, flag in enumerate(_TRANSPOSE_FLAGS.get(node.op, ())):
+            for index, flag in enumerate(TRANSPOSE_FLAGS.get(node.op, ())):
                 transpose = body.nodes[node.inputs[index].node]
                 if transpose.op != "Transpose" or transpose.after or len(consumers[transpose.inputs[0].node]) < 2:
                     continue

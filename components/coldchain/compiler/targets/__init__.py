@@ -32,9 +32,12 @@ class Lowered(Record):
     """What a converter in the worker is given."""
 
     file: Path
-    """A GraphDef in which a Placeholder stands for each of `weights`, for the converter to put in when it is done."""
+    """A GraphDef with stand-ins for weights, which the converter puts in when it is done."""
     contract: Contract
     weights: dict[str, Stored]
+    """Those of the main graph, by the name of the Placeholder that stands for each."""
+    seeded: dict[int, Stored]
+    """Those in loops and branches, by the seed of the RandomUniform that stands for each. No converter folds that."""
     largest_file: int
 
 

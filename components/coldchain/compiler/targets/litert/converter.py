@@ -41,7 +41,7 @@ def convert_graph(
         if precision == "int8" and calibration:
             converter.representative_dataset = lambda: (probe.inputs for probe in read_inputs(calibration, contract))
         weights = {keys[name]: value for name, value in mapped(lowered.weights).items()}
-        write_model(converter.convert(), weights, file, lowered.largest_file)
+        write_model(converter.convert(), weights, mapped(lowered.seeded), file, lowered.largest_file)
         del weights
         interpreter = Interpreter(str(file))
         if tf_ops:

@@ -1,4 +1,4 @@
-"""Putting the weights into a LiteRT model that was converted with them as inputs, and writing it."""
+"""Putting the weights into a LiteRT model that was converted with stand-ins for them, and writing it."""
 
 import struct
 from collections import defaultdict
@@ -15,12 +15,12 @@ _KEEPING_DIMENSIONS = 6  # the version of FULLY_CONNECTED that takes any rank, w
 _DATA_FIELD = 4  # where a Buffer's table says where its data is
 
 
-def write_model(converted: bytes, weights: Arrays, file: Path, largest_file: int) -> None:
-    """`weights` goes by the keys of the signature."""
+def write_model(converted: bytes, weights: Arrays, seeded: dict[int, Array], file: Path, largest_file: int) -> None:
+    """`weights` goes by the keys of the signature, and `seeded` by the seeds of random ops."""
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
 
-    if not weights:
+    if not (weights or seeded):
         file.write_bytes(converted)
         return
     model = schema.ModelT.InitFromPackedBuf(converted)
@@ -30,13 +30,15 @@ def write_model(converted: bytes, weights: Arrays, file: Path, largest_file: int
     }
     signature.inputs = [item for item in signature.inputs if item.tensorIndex not in values]
     main.inputs = [index for index in main.inputs if index not in values]
-    _Folding(schema, model, values).run()
-    read = {*main.outputs, *(index for operator in main.operators for index in operator.inputs)}
     contents = {}
-    for index in sorted(values.keys() & read):
-        main.tensors[index].buffer = len(model.buffers)
-        contents[len(model.buffers)] = values[index]
-        model.buffers.append(schema.BufferT(data=[0]))
+    for subgraph in model.subgraphs:
+        known = values if subgraph is main else {}
+        _Folding(schema, model, subgraph, known).run(seeded)
+        read = {*subgraph.outputs, *(index for operator in subgraph.operators for index in operator.inputs)}
+        for index in sorted(known.keys() & read):
+            subgraph.tensors[index].buffer = len(model.buffers)
+            contents[len(model.buffers)] = known[index]
+            model.buffers.append(schema.BufferT(data=[0]))
     builder = flatbuffers.Builder(len(converted))
     builder.Finish(model.Pack(builder), b"TFL3")
     head = bytearray(builder.Output())
@@ -64,38 +66,41 @@ def _append(head: bytearray, model: Any, contents: dict[int, Array], file: Path)
 class _Folding:
     """What the converter does with constants: it lays them out, and makes a product with one a layer with a bias."""
 
-    def __init__(self, schema: Any, model: Any, values: dict[int, Array]) -> None:
-        self.schema, self.model, self.main, self.values = schema, model, model.subgraphs[0], values
-        self.readers = defaultdict(list)
-        for operator in self.main.operators:
+    def __init__(self, schema: Any, model: Any, graph: Any, values: dict[int, Array]) -> None:
+        self.schema, self.model, self.graph, self.values = schema, model, graph, values
+        self.readers, graph.operators = defaultdict(list), graph.operators or []
+        for operator in self.graph.operators:
             for index in operator.inputs:
                 self.readers[index].append(operator)
         self.transposed: dict[int, int] = {}
 
-    def run(self) -> None:
+    def run(self, seeded: dict[int, Array]) -> None:
         ops, gone = self.schema.BuiltinOperator, set()
-        for operator in self.main.operators:
+        for operator in self.graph.operators:
             kind, result = self._kind(operator), operator.outputs[0] if len(operator.outputs) else -1
-            if kind in (ops.TRANSPOSE, ops.RESHAPE) and operator.inputs[0] in self.values:
+            if kind == ops.RANDOM_UNIFORM and operator.builtinOptions and operator.builtinOptions.seed2 in seeded:
+                self.values[result] = seeded[operator.builtinOptions.seed2]
+                gone.add(id(operator))
+            elif kind in (ops.TRANSPOSE, ops.RESHAPE) and operator.inputs[0] in self.values:
                 value, order = self.values[operator.inputs[0]], self._constant(operator.inputs[-1])
-                if order is not None and result not in self.main.outputs:
+                if order is not None and result not in self.graph.outputs:
                     self.values[result] = (
                         value.transpose(np.frombuffer(order, f"<i{len(order) // value.ndim}"))
                         if kind == ops.TRANSPOSE
-                        else value.reshape(self.main.tensors[result].shape)
+                        else value.reshape(self.graph.tensors[result].shape)
                     )
                     gone.add(id(operator))
             elif kind == ops.BATCH_MATMUL and self._is_dense(operator):
                 self._become_layer(operator)
                 gone.add(id(self._take_bias(operator)))
-        self.main.operators = [operator for operator in self.main.operators if id(operator) not in gone]
+        self.graph.operators = [operator for operator in self.graph.operators if id(operator) not in gone]
 
     def _kind(self, operator: Any) -> int:
         code = self.model.operatorCodes[operator.opcodeIndex]
         return int(max(code.builtinCode, code.deprecatedBuiltinCode))
 
     def _constant(self, index: int) -> Any:
-        return self.model.buffers[self.main.tensors[index].buffer].data
+        return self.model.buffers[self.graph.tensors[index].buffer].data
 
     def _is_dense(self, product: Any) -> bool:
         value = self.values.get(product.inputs[1])
@@ -107,10 +112,10 @@ class _Folding:
         schema, (data, weights) = self.schema, product.inputs
         if not product.builtinOptions.adjY:  # a layer has a row for each output
             if weights not in self.transposed:
-                value, like = self.values[weights].T, self.main.tensors[weights]
-                self.transposed[weights] = len(self.main.tensors)
-                self.values[len(self.main.tensors)] = value
-                self.main.tensors.append(schema.TensorT(list(value.shape), like.type, name=like.name + b"/rows"))
+                value, like = self.values[weights].T, self.graph.tensors[weights]
+                self.transposed[weights] = len(self.graph.tensors)
+                self.values[len(self.graph.tensors)] = value
+                self.graph.tensors.append(schema.TensorT(list(value.shape), like.type, name=like.name + b"/rows"))
             weights = self.transposed[weights]
         codes, layer = self.model.operatorCodes, schema.BuiltinOperator.FULLY_CONNECTED
         if (codes[-1].builtinCode, codes[-1].version) != (layer, _KEEPING_DIMENSIONS):
@@ -122,12 +127,12 @@ class _Folding:
     def _take_bias(self, layer: Any) -> Any:
         """If all that reads a layer adds a bias, the layer does that. Returns the op that it replaces."""
         result, readers = layer.outputs[0], self.readers[layer.outputs[0]]
-        if result in self.main.outputs or [*map(self._kind, readers)] != [self.schema.BuiltinOperator.ADD]:
+        if result in self.graph.outputs or [*map(self._kind, readers)] != [self.schema.BuiltinOperator.ADD]:
             return None
         (added,) = readers
         (bias,) = set(added.inputs) - {result}
         is_constant = bias in self.values or self._constant(bias) is not None
-        if not is_constant or list(self.main.tensors[bias].shape) != [len(self.values[layer.inputs[1]])]:
+        if not is_constant or list(self.graph.tensors[bias].shape) != [len(self.values[layer.inputs[1]])]:
             return None
         layer.inputs[2], layer.outputs = bias, added.outputs
         layer.builtinOptions.fusedActivationFunction = added.builtinOptions.fusedActivationFunction

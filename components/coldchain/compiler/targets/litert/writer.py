@@ -35,8 +35,10 @@ from coldchain.compiler.targets.converting import run_converter
 from coldchain.compiler.targets.domain import Quirks, restrict
 from coldchain.compiler.targets.litert.converter import convert_graph, runtime_needs
 from coldchain.compiler.targets.litert.layers import layer_work, mix_layers
+from coldchain.compiler.targets.litert.products import batch_computed_products, transpose_weights
 from coldchain.compiler.targets.quantizing import Method
 from coldchain.compiler.targets.refusals import LacksOps
+from coldchain.compiler.targets.stand_ins import Apart
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain_registry.bundle import TensorSpec
@@ -79,12 +81,14 @@ def write(
     lower(graph, channels_last, matmul_for_einsum, split_combined_suppression, padded_suppression)
     lower(graph, string_tables(scan_keys), unroll_loops, static_lists, dense_lists, _DECOMPOSITIONS, known_channels)
     lower(graph, partial(apply_rules, rules={"StridedSlice": clamped_slice}))
-    lower_once(graph, keep_divisions, _keep_unit_length, repairs_for("Atan2", "LogicalNot"))
+    lower_once(graph, keep_divisions, _keep_unit_length, batch_computed_products, repairs_for("Atan2", "LogicalNot"))
     wrap_narrow_integers(graph)
     _name_apart(graph)
     # The converter must see the weights to quantize them, and mixing layers goes by the names that it then gives.
-    whole = precision != "float32" or bool(recipe.wanted_precisions("litert"))
-    convert = partial(run_converter, convert_graph, graph, file, runtime="LiteRT", machine=machine, whole=whole)
+    apart: Apart = "nowhere" if precision != "float32" or recipe.wanted_precisions("litert") else "everywhere"
+    if apart != "nowhere":
+        transpose_weights(graph)
+    convert = partial(run_converter, convert_graph, graph, file, runtime="LiteRT", machine=machine, apart=apart)
     try:
         convert(False, precision, probes)
     except LacksOps:

@@ -11,7 +11,7 @@ from coldchain.compiler.graph.weights import mapped
 from coldchain.compiler.targets import Failure, Lowered, failure
 from coldchain.compiler.targets.onnx.handlers import HANDLERS
 from coldchain.compiler.targets.onnx.text_functions import TEXT_DOMAIN, with_text_functions
-from coldchain.compiler.targets.onnx.weights import fold_layouts, write_model
+from coldchain.compiler.targets.onnx.weights import fold_layouts, take_seeded, write_model
 from coldchain.runtimes.onnx import import_onnxruntime, open_onnx
 from coldchain_registry.bundle import Contract
 
@@ -37,9 +37,10 @@ def convert_graph(lowered: Lowered, file: Path) -> Failure | None:
         if lacking := {op for op in ops if not onnx.defs.has(op, model.opset_import[0].version)}:
             return Failure(lacking=sorted(lacking), message=f"it has no {' or '.join(sorted(lacking))}.")
         _name_inputs_outputs(model.graph, contract)
+        weights = {f"{name}:0": value for name, value in mapped(lowered.weights).items()}
+        weights |= take_seeded(list(all_graphs(model.graph)), mapped(lowered.seeded))
         readers = Counter(name for node in all_nodes(model.graph) for name in node.input)
         readers.update(item.name for graph in all_graphs(model.graph) for item in graph.output)
-        weights = {f"{name}:0": value for name, value in mapped(lowered.weights).items()}
         write_model(model, fold_layouts(model.graph, weights, readers), file, lowered.largest_file)
         del model, weights
         open_onnx(file, contract.model_dump(), {"threads": 1})

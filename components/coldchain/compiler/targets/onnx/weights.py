@@ -11,6 +11,19 @@ from coldchain.runtimes.arrays import Array, Arrays
 DATA_SUFFIX = ".data"
 
 
+def take_seeded(graphs: list[Any], seeded: dict[int, Array]) -> Arrays:
+    """Let the stand-ins in loops and branches read their weights from the main graph. Returns those by name."""
+    weights = {}
+    for graph in graphs:
+        for node in graph.node:
+            seeds = [item.f for item in node.attribute if item.name == "seed" and node.op_type == "RandomUniform"]
+            if seeds and seeds[0] in seeded:
+                weights[name := f"{node.output[0]}/weights_{len(weights)}"] = seeded[seeds[0]]
+                node.op_type, node.input[:] = "Identity", [name]
+                node.ClearField("attribute")
+    return weights
+
+
 def fold_layouts(graph: Any, weights: Arrays, readers: Counter[str]) -> Arrays:
     """Take out the nodes that only rearrange a weight, and return the weights as the rest reads them.
 

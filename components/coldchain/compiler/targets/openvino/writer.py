@@ -91,7 +91,7 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written
     lower_once(graph, _divide_integers_exactly, repairs_for("Greater", "GreaterEqual"))
     state_grouped_channels(graph)
     _separate_outputs(graph.main)
-    run_converter(convert_graph, graph, file, inputs, runtime="OpenVINO", machine=machine)
+    run_converter(convert_graph, graph, file, inputs, runtime="OpenVINO", machine=machine, apart="outside functions")
     return Written(notes, domain)
 
 
