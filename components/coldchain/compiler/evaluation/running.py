@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from coldchain.compiler.checks.loading import load_to_check
 from coldchain.compiler.checks.probes.samples import Labelling, read_labelled
 from coldchain.compiler.checks.probes.samples.fitting import batch_rows, batches
 from coldchain.compiler.graph.errors import brief, raise_if_out_of_resources

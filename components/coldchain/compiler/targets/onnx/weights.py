@@ -13,7 +13,7 @@ DATA_SUFFIX = ".data"
 
 def take_seeded(graphs: list[Any], seeded: dict[int, Array]) -> Arrays:
     """Let the stand-ins in loops and branches read their weights from the main graph. Returns those by name."""
-    weights = {}
+    weights: Arrays = {}
     for graph in graphs:
         for node in graph.node:
             seeds = [item.f for item in node.attribute if item.name == "seed" and node.op_type == "RandomUniform"]
