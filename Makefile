@@ -36,9 +36,8 @@ dist: $(BIN)/uv
 	$(BIN)/uv build --quiet --wheel --out-dir dist .
 	$(BIN)/uv build --quiet --wheel --out-dir dist skinny
 
-# CORPUS may name a folder of cases; its mlperf_tiny_* models then make a second table.
 bench: .venv/all-installed programs
-	$(BIN)/python -m benchmarks.latency $(CORPUS)
+	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.cost
 	$(BIN)/python -m benchmarks.recommender

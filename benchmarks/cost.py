@@ -8,11 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-import keras
 import numpy as np
-import tensorflow as tf
 
-from benchmarks.models import model_file
 from benchmarks.pretrained import pretrained
 from benchmarks.processes import MEMORY_COLUMNS, Cost, memory_cells, print_table, run_module
 from coldchain.compiler.probe_file import read_probes
@@ -20,7 +17,12 @@ from coldchain_registry.bundle import PROBES_FILE, Contract, Manifest
 
 ROUNDS = 3
 TARGETS = ("onnx", "litert", "openvino", "tfjs", "savedmodel")
-WIDTH = 2500  # a square Dense layer of this width has 25 MB of weights
+
+
+def _made(kind: str, count: int, path: Path) -> Path:
+    """In another process: with TensorFlow in this one, a share of its pages would not count towards the export."""
+    run_module("benchmarks.made_up", kind, count, path)
+    return path
 
 
 def _freeze(source: Path, folder: Path, *flags: str) -> Cost:
@@ -28,7 +30,7 @@ def _freeze(source: Path, folder: Path, *flags: str) -> Cost:
 
 
 def stock(folder: Path) -> None:
-    source, bundle = model_file("resnet50"), folder / "bundle"
+    source, bundle = _made("resnet50", 0, folder / "model.keras"), folder / "bundle"
     _freeze(source, folder)
     feeds = [probe.inputs["image"] for probe in read_probes(bundle / PROBES_FILE, Contract.read(bundle))]
     np.savez(folder / "probes.npz", *feeds)
@@ -47,11 +49,11 @@ def stock(folder: Path) -> None:
 
 
 def smallest(folder: Path) -> None:
-    source = model_file("dense")
+    source = _made("layers", 0, folder / "model.keras")
     pairs = [(_freeze(source, folder), run_module("benchmarks.stock", source)) for _ in range(ROUNDS)]
     ours, theirs = (statistics.median(pair[side].seconds for pair in pairs) for side in (0, 1))
     row = ["wall time, s", f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}"]
-    print_table(["a small Keras model", "coldchain freeze", "import and load", "ratio"], [row])
+    print_table(["one Dense layer", "coldchain freeze", "import and load", "ratio"], [row])
 
 
 def targets(folder: Path) -> None:
@@ -77,35 +79,16 @@ def language_models(folder: Path) -> None:
 def weights(folder: Path) -> None:
     costs = {}
     for layers in (0, 4, 16, 40, 120):
-        keras.utils.set_random_seed(0)
-        hidden = [keras.layers.Dense(WIDTH, activation="tanh") for _ in range(layers)]
-        keras.Sequential([keras.Input((WIDTH,)), *hidden, keras.layers.Dense(4)]).save(folder / "model.keras")
-        costs[layers * WIDTH * WIDTH * 4 // 10**6] = _freeze(folder / "model.keras", folder)
+        costs[25 * layers] = _freeze(_made("layers", layers, folder / "model.keras"), folder)
     _print_growth("MB of weights", 100, costs)
 
 
 def nodes(folder: Path) -> None:
     costs = {}
     for blocks in (1, 222, 888, 2222):
-        _save_blocks(blocks, folder / "model")
-        cost = _freeze(folder / "model", folder)
+        cost = _freeze(_made("blocks", blocks, folder / "model"), folder)
         costs[Manifest.read(folder / "bundle").passes[0].nodes_before] = cost
     _print_growth("nodes", 1000, costs)
-
-
-def _save_blocks(count: int, folder: Path) -> None:
-    """Residual blocks of a product, a scale and a tanh: nine nodes each once their variables are frozen."""
-    random, module = np.random.default_rng(0), tf.Module()
-    module.kernels = [tf.Variable(random.normal(size=(8, 8)).astype("float32") / 3) for _ in range(count)]
-    scales = random.uniform(0.5, 1, (count, 8)).astype("float32") / count
-
-    def call(x: tf.Tensor) -> dict[str, tf.Tensor]:
-        for kernel, scale in zip(module.kernels, scales, strict=True):
-            x = x + tf.tanh(x @ kernel * scale)
-        return {"y": x}
-
-    function = tf.function(call, autograph=False).get_concrete_function(tf.TensorSpec([None, 8], name="x"))
-    tf.saved_model.save(module, str(folder), function)
 
 
 def _print_growth(unit: str, per: int, costs: dict[int, Cost]) -> None:

@@ -1,4 +1,4 @@
-"""The six benchmark models. Their weights are random and seeded, with batch norm calibrated so that outputs vary."""
+"""Six models to plant faults in. Their weights are seeded, with batch norm calibrated so that outputs vary."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -91,7 +91,7 @@ def measure(folder: Path) -> dict[str, tuple[list[str], list[float]]]:
             error = errors(calls, feed, unseen)
             print(folder.name, "errors:", ", ".join(f"{name} {value:.2g}" for name, value in error.items()))
             calls = {name: call for name, call in calls.items() if error[name] <= BUDGET or name == OURS}
-        seconds = interleaved({name: [call] for name, call in calls.items()}, rounds)
+        seconds = interleaved(calls, rounds)
         stock = sorted(seconds.keys() - {OURS, EXACT}, key=partial(speed_up, seconds, OURS))
         exact = next(name for name in stock if error[name] <= LARGEST_ERROR)
         rivals = [BASELINE, DEFAULTS if DEFAULTS in stock else "openvino", stock[0], exact]
@@ -124,7 +124,7 @@ def report_overhead() -> None:
         source, bundle, coldchain.Recipe(targets=list(TARGETS))
     ).manifest.variants.items():
         model = coldchain.load(bundle, name, allow_unsigned=True, threads=1)
-        seconds = interleaved({"bare": [caller(bundle / variant.file, feed)], "load": [partial(model, feed)]})
+        seconds = interleaved({"bare": caller(bundle / variant.file, feed), "load": partial(model, feed)})
         bare, added = np.median(seconds["bare"]), np.median(np.subtract(seconds["load"], seconds["bare"]))
         rows.append([name, f"{bare * 1e6:.1f}", f"{added * 1e6:.1f}"])
     print_table(["variant", "bare runtime, µs", "added by `load`, µs"], rows)

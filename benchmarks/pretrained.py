@@ -4,6 +4,7 @@ The photographs are those that scikit-image and scikit-learn ship, and the sente
 """
 
 import importlib.util
+import itertools
 import os
 import subprocess
 import sys
@@ -93,8 +94,53 @@ def _distilgpt2(transformers: Any, tf: Any) -> Made:
     return network, next_token, _sentences(name, padded=False)
 
 
+def _densenet121(transformers: Any, tf: Any) -> Made:
+    """Keras's network, with the weights that timm publishes for it."""
+    import keras
+
+    file = importlib.import_module("huggingface_hub").hf_hub_download("timm/densenet121.ra_in1k", "model.safetensors")
+    trained, network = (
+        importlib.import_module("safetensors.numpy").load_file(file),
+        keras.applications.DenseNet121(weights=None),
+    )
+    names = {"conv1_conv": "conv0", "conv1_bn": "norm0", "bn": "norm5"}
+    for block, count in enumerate((6, 12, 24, 16), 1):
+        names |= {f"pool{block + 1}_bn": f"transition{block}.norm", f"pool{block + 1}_conv": f"transition{block}.conv"}
+        parts = {"0_bn": "norm1", "1_conv": "conv1", "1_bn": "norm2", "2_conv": "conv2"}
+        for number, (ours, theirs) in itertools.product(range(1, count + 1), parts.items()):
+            names[f"conv{block + 1}_block{number}_{ours}"] = f"denseblock{block}.denselayer{number}.{theirs}"
+    for layer in (layer for layer in network.layers[:-1] if layer.weights):
+        keys = ["weight", "bias", "running_mean", "running_var"][: len(layer.weights)]
+        values = (trained[f"features.{names[layer.name]}.{key}"] for key in keys)
+        layer.set_weights([value.transpose(2, 3, 1, 0) if value.ndim == 4 else value for value in values])
+    network.layers[-1].set_weights([trained["classifier.weight"].T, trained["classifier.bias"]])
+    return network, lambda image: {"scores": network(image, training=False)}, _crops()
+
+
+def _tcn(transformers: Any, tf: Any) -> Made:
+    """A temporal convolution network that is trained here, for a minute, to guess the next letter of the manual."""
+    import keras
+
+    keras.utils.set_random_seed(0)
+    letters = np.frombuffer(
+        " ".join(" ".join(topics[key] for key in sorted(topics)).split()).encode("ascii", "ignore"), np.uint8
+    )
+    rows = np.random.default_rng(0).permutation(letters[: len(letters) // 129 * 129].reshape(-1, 129).astype(np.int32))
+    hidden = keras.layers.Embedding(128, 64)(text := keras.Input((None,), dtype="int32"))
+    for dilation in (1, 2, 4, 8, 16):
+        inner = hidden
+        for _ in range(2):
+            inner = keras.layers.Conv1D(64, 3, padding="causal", dilation_rate=dilation, activation="relu")(inner)
+        hidden = keras.layers.ReLU()(hidden + inner)
+    network = keras.Model(text, keras.layers.Dense(128)(hidden))
+    network.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    network.fit(rows[SAMPLES + UNSEEN :, :-1], rows[SAMPLES + UNSEEN :, 1:], epochs=3, verbose=0)
+    return network, lambda letters: {"logits": network(letters)}, {"letters": rows[: SAMPLES + UNSEEN, :-1]}
+
+
 MODELS = {"resnet50": _resnet50, "minilm": _minilm, "distilbert_sst2": _distilbert_sst2, "distilgpt2": _distilgpt2}
-_MAKERS = MODELS | {"bert_base": _bert_base}  # which is there for its size
+IN_FLOAT32 = MODELS | {"densenet121": _densenet121, "tcn": _tcn}
+_MAKERS = IN_FLOAT32 | {"bert_base": _bert_base}  # which is there for its size
 
 
 def pretrained(name: str) -> Path:
@@ -115,7 +161,7 @@ def _save(name: str) -> None:
 
     folder, module = CACHE / "pretrained" / name, tf.Module()
     network, function, inputs = _MAKERS[name](importlib.import_module("transformers"), tf)
-    module.weights = list(network.weights)
+    module.weights = [item if isinstance(item, tf.Variable) else item.value for item in network.weights]
     specs = {
         key: tf.TensorSpec([None, *value.shape[1:]] if value.ndim > 2 else [None, None], value.dtype, key)
         for key, value in inputs.items()

@@ -1,8 +1,7 @@
-"""What people do without Coldchain: `python -m benchmarks.stock MODEL [FOLDER [PROBES.npz | TARGET]]`.
+"""What people do without Coldchain: `python -m benchmarks.stock MODEL [FOLDER PROBES.npz|TARGET]`.
 
 With probes it is the script that `coldchain freeze` is timed against: load, freeze, optimize, write, read back and
-compare. With a target it runs that one converter. With only a folder, it writes every stock conversion that succeeds,
-each by every route that the converter has. With nothing more, it only loads the model.
+compare. With a target it runs that one converter. With neither, it only loads the model.
 """
 
 import runpy
@@ -46,34 +45,6 @@ def freeze_and_compare(file: Path, folder: Path, probes: Path) -> None:
         print(np.allclose(found, model(feed, training=False), atol=1e-4))
 
 
-def convert(file: Path, folder: Path) -> None:
-    import tf2onnx
-
-    from coldchain.runtimes.openvino import import_openvino
-
-    model, function = load_function(file)
-    concrete = function.get_concrete_function()
-    frozen = convert_variables_to_constants_v2(concrete)
-    saved = str(folder / "saved_model")
-    model.export(saved)
-
-    def to_openvino(source: Any) -> Callable[[Path], Any]:
-        openvino = import_openvino()
-        return lambda to: openvino.save_model(openvino.convert_model(source), to, compress_to_fp16=False)
-
-    lite = tf.lite.TFLiteConverter
-    routes: dict[str, Callable[[Path], Any]] = {
-        "frozen.pb": lambda to: to.write_bytes(frozen.graph.as_graph_def().SerializeToString()),
-        "optimized.pb": lambda to: to.write_bytes(_optimized(frozen).SerializeToString()),
-        "function.onnx": lambda to: tf2onnx.convert.from_function(function, function.input_signature, output_path=to),
-        "saved.xml": to_openvino(saved),
-        "frozen.xml": to_openvino(str(folder / "frozen.pb")),
-        "saved.tflite": lambda to: to.write_bytes(lite.from_saved_model(saved).convert()),
-        "frozen.tflite": lambda to: to.write_bytes(lite.from_concrete_functions([frozen]).convert()),
-    }
-    write_each(routes, folder)
-
-
 def convert_alone(source: Path, target: str, folder: Path) -> None:
     """Run one converter on a SavedModel, as its manual says to."""
     if target == "onnx":
@@ -101,8 +72,6 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case [model]:
             load_function(Path(model))
-        case [model, folder]:
-            convert(Path(model), Path(folder))
         case [model, folder, "onnx" | "litert" | "openvino" as target]:
             convert_alone(Path(model), target, Path(folder))
         case arguments:

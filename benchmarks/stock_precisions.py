@@ -1,6 +1,6 @@
 """The one-shot routes from a SavedModel to each runtime, in float32 and in 8 bits, with every tool's defaults.
 
-Run it as `python -m benchmarks.stock_precisions FOLDER`, for a folder from `benchmarks.pretrained`.
+Run it as `python -m benchmarks.stock_precisions FOLDER [FILE]...`, for a folder from `benchmarks.pretrained`.
 """
 
 import importlib
@@ -20,7 +20,7 @@ from coldchain.runtimes.openvino import import_openvino
 CALIBRATING = 48
 
 
-def convert(folder: Path) -> None:
+def convert(folder: Path, wanted: list[str]) -> None:
     import tf2onnx.convert
 
     openvino, saved, stock = import_openvino(), str(folder / "saved_model"), folder / "stock"
@@ -62,8 +62,8 @@ def convert(folder: Path) -> None:
             stock / "onnx.onnx", to, SimpleNamespace(get_next=lambda: next(remaining, None)), per_channel=True
         ),
     }
-    write_each(routes, stock)
+    write_each({name: write for name, write in routes.items() if name in wanted or not wanted}, stock)
 
 
 if __name__ == "__main__":
-    convert(Path(sys.argv[1]))
+    convert(Path(sys.argv[1]), sys.argv[2:])

@@ -1,5 +1,7 @@
 """How much memory an export needs, and how much this machine or container has."""
 
+import ctypes
+import gc
 import logging
 import os
 from contextlib import suppress
@@ -16,6 +18,7 @@ _LEAST = 500e6, 1.5
 _FREEZING = 1000e6, 2.5
 _CONVERTING = 1300e6, 3
 _QUANTIZING = 1800e6, 14
+_WORTH_GIVING_BACK = 16 << 20
 
 
 class TooLittleMemory(OutOfResources):
@@ -42,6 +45,14 @@ def require_memory(weight_bytes: int, recipe: Recipe) -> None:
     if _LEAST[0] + _LEAST[1] * weight_bytes > limit:
         raise TooLittleMemory(f"{need} Give the worker more.", weight_bytes)
     log.warning("%s It may be killed.", need)
+
+
+def give_back_memory(weight_bytes: int) -> None:
+    """After a heavy model: a Keras model is full of cycles, and glibc keeps freed memory until it is told not to."""
+    if weight_bytes > _WORTH_GIVING_BACK:
+        gc.collect()
+        if hasattr(library := ctypes.CDLL(None), "malloc_trim"):
+            library.malloc_trim(0)
 
 
 def memory_limit() -> tuple[int, str]:

@@ -21,6 +21,19 @@ def session_config(threads: int = 0) -> Any:
     )
 
 
+def named_runner(session: Any, inputs: dict[str, str], outputs: dict[str, str]) -> Runner:
+    """Feed and fetch tensors under other names. A session is quickest with tensors, and with no list for just one."""
+    fed = {name: session.graph.as_graph_element(tensor) for name, tensor in inputs.items()}
+    fetches = [session.graph.as_graph_element(tensor) for tensor in outputs.values()]
+
+    def run(feed: Arrays) -> Arrays:
+        tensors = {tensor: feed[name] for name, tensor in fed.items()}
+        results = session.run(fetches, tensors) if fetches[1:] else [session.run(fetches[0], tensors)]
+        return dict(zip(outputs, map(as_array, results), strict=True))
+
+    return run
+
+
 @contextmanager
 def open_graphdef(file: Path, contract: Json, options: Json) -> Iterator[Runner]:
     import tensorflow as tf
@@ -28,12 +41,9 @@ def open_graphdef(file: Path, contract: Json, options: Json) -> Iterator[Runner]
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(tf.compat.v1.GraphDef.FromString(file.read_bytes()), name="")
     config = session_config(options.get("threads", 0)) if options.get("cpu_only") else None
-    fetches = {name: spec["tensor"] for name, spec in contract["outputs"].items()}
-
-    def run(feed: Arrays) -> Arrays:
-        tensors = {spec["tensor"]: feed[name] for name, spec in contract["inputs"].items()}
-        return {name: as_array(value) for name, value in session.run(fetches, tensors).items()}
-
+    inputs, outputs = (
+        {name: spec["tensor"] for name, spec in contract[side].items()} for side in ("inputs", "outputs")
+    )
     # `with session` would make its graph the default one, and so switch eager execution off for the caller.
     with closing(tf.compat.v1.Session(graph=graph, config=config)) as session:
-        yield run
+        yield named_runner(session, inputs, outputs)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from coldchain.runtimes.arrays import Arrays, Json, Runner, as_array
-from coldchain.runtimes.graphdef import session_config
+from coldchain.runtimes.arrays import Json, Runner
+from coldchain.runtimes.graphdef import named_runner, session_config
 
 
 @contextmanager
@@ -19,9 +19,4 @@ def open_savedmodel(file: Path, contract: Json, options: Json) -> Iterator[Runne
         outputs = {name: info.name for name, info in signature.outputs.items()}
         fetches = {name: outputs[name] for name in contract["outputs"]}
         del signature  # which keeps a copy of the weights alive
-
-        def run(feed: Arrays) -> Arrays:
-            results = session.run(fetches, {tensor: feed[name] for name, tensor in inputs.items()})
-            return {name: as_array(value) for name, value in results.items()}
-
-        yield run
+        yield named_runner(session, inputs, fetches)

@@ -14,12 +14,14 @@ from coldchain.compiler.checks.loading import load_to_check
 from coldchain.compiler.probe_file import Probe, read_probes
 from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine
+from coldchain.config.targets import IN_TENSORFLOW
 from coldchain.runtimes.arrays import Arrays, Runner
 from coldchain_registry.bundle import Contract, Manifest, Timing, Variant
 
 ROUNDS = 5
 TURN_SECONDS = 0.04
-MOST_BYTES_TOGETHER = 256 << 20
+MOST_BYTES_TOGETHER = 300 << 20
+_TENSORFLOW_TAKES = 3  # times the memory of another runtime
 
 
 def heats(variants: Mapping[str, Variant]) -> list[list[str]]:
@@ -28,11 +30,12 @@ def heats(variants: Mapping[str, Variant]) -> list[list[str]]:
         return [list(variants)]  # making those took more memory than this does, and close times decide which stay
     groups, room = list[list[str]](), -1
     for name, variant in variants.items():
-        if variant.size_bytes > room:
+        size = variant.size_bytes * (_TENSORFLOW_TAKES if variant.target in IN_TENSORFLOW else 1)
+        if size > room:
             groups.append([])
             room = MOST_BYTES_TOGETHER
         groups[-1].append(name)
-        room -= variant.size_bytes
+        room -= size
     return groups
 
 

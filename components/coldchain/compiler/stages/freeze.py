@@ -20,6 +20,7 @@ from coldchain.compiler.graph.fences import fence_every_op
 from coldchain.compiler.graph.graphdef import TooLarge
 from coldchain.compiler.graph.handover import move_weights, with_weights, write_handover
 from coldchain.compiler.graph.model import Body, Graph
+from coldchain.compiler.memory import give_back_memory
 from coldchain.compiler.passes.optimize import OPTIMIZATIONS, Pass
 from coldchain.compiler.probe_file import read_probes, write_arrays, write_probes
 from coldchain.compiler.stages.convert import write_variant
@@ -111,8 +112,10 @@ def _build(unoptimized: Unoptimized, passes: Sequence[Pass], ungrafted: Path, wo
     if job.recipe.wanted_targets():
         write_handover(graph, folder)
     variant, skipped = _write_exact(with_weights(graph, folder), work, machine)
+    give_back_memory(variant.size_bytes)
     log.info("Checking %s", variant.target)
     check = check_in_tensorflow(work.bundle, variant, work.reference, machine)
+    give_back_memory(variant.size_bytes)
     if check.verdict != "fail":
         return _Built(records, variant, check, before_graft, skipped, [])
     fence_every_op(graph := with_weights(graph, folder))

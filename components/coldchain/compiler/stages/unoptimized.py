@@ -1,6 +1,5 @@
 """A job's source, frozen and grafted but not optimized, and what it computes. `freeze` and `compare` start here."""
 
-import gc
 import logging
 import tempfile
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from coldchain.compiler.freezing.freeze import freeze_source
 from coldchain.compiler.graft.attach import attach_grafts
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.session import without_remapping
+from coldchain.compiler.memory import give_back_memory
 from coldchain.compiler.probe_file import Probe, read_probes
 from coldchain.compiler.sources.in_training import IN_PART, takes_part
 from coldchain.compiler.sources.locate import Located, locate
@@ -32,7 +32,6 @@ from coldchain_registry.errors import Refused, UsageError
 
 log = logging.getLogger(__name__)
 
-_WORTH_COLLECTING = 16 << 20
 _CALLS_COMPARED = 5
 
 
@@ -57,8 +56,7 @@ def unoptimized_graphs(
         located = locate(job.source_path, job.recipe.unwrap)
         build = _with_source_open if len(located.networks) == 1 else _with_matching_network
         unoptimized = build(job, located, reference, ungrafted)
-    if unoptimized.graph.weight_bytes() > _WORTH_COLLECTING:
-        gc.collect()  # a Keras model is full of cycles
+    give_back_memory(unoptimized.graph.weight_bytes())
     return unoptimized
 
 
