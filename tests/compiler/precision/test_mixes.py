@@ -38,7 +38,7 @@ def with_a_delicate_layer(x):
 def test_the_layer_that_suffers_keeps_its_precision(variant):
     manifest = frozen(with_a_delicate_layer, {"x": normal(128, 32)}, *variant.split("-", 1)).manifest
     assert manifest.search.trials[0].error > 0.5
-    assert "It was made with 1 of 4 layers in float32." in manifest.variants[variant].notes
+    assert manifest.variants[variant].notes[-1].endswith(" 1 of 4 layers in float32.")
     assert 1e-4 < error_on({"x": normal(50, 32, seed=3)}, with_a_delicate_layer, variant) < 0.05
 
 
@@ -53,3 +53,15 @@ def test_the_sum_that_masks_attention_is_not_quantized(target):
     bundle = frozen(masked_attention, {"x": normal(64, 6, 32), "mask": mask}, target, "int8", accuracy_budget=0.2)
     assert len(bundle.manifest.search.trials) == 1
     assert 1e-4 < error_on({"x": normal(64, 6, 32, seed=3), "mask": mask}, masked_attention, f"{target}-int8") < 0.2
+
+
+def test_litert_smooths_the_channels_that_would_drown_the_rest():
+    loud = np.float32([300, 200] + [1] * 30)
+
+    def model(x):
+        return {"y": tf.tanh(x @ (WEIGHTS[0] / loud[:, None])) + x @ (WEIGHTS[1] / loud[:, None])}
+
+    manifest = frozen(model, {"x": normal(128, 32) * loud}, "litert", "int8-dynamic").manifest
+    assert manifest.search.trials[0].error > 0.2
+    assert "It was made with smoothing 0.5." in manifest.variants["litert-int8-dynamic"].notes
+    assert error_on({"x": normal(50, 32, seed=3) * loud}, model, "litert-int8-dynamic") < 0.05

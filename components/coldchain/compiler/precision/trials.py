@@ -72,6 +72,7 @@ class Trials:
     def methods(self, precision: str, *, vnni: bool) -> list[Method]:
         """The ways to reach a precision, the likeliest first."""
         known: Sequence[Method] = getattr(self.writer, "METHODS", {}).get(precision.removesuffix("-bfloat16"), ())
+        vnni &= getattr(self.writer, "OVERFLOWS_WITHOUT_VNNI", True)
         return [method.model_copy(update={"needs_vnni": vnni}) for method in known] or [Method()]
 
     @cached_property
@@ -132,10 +133,17 @@ class Trials:
         """The file with every layer lowered."""
         if (key := (plan.precision.removesuffix("-bfloat16"), plan.method)) not in self._lowered:
             TARGETS[self.target].require_precision(plan.precision)
+            smooths = plan.method.smoothing and hasattr(self.writer, "smooth")
+            plain = self._quantized(Plan(plan.precision)) if smooths else None
             file = self.folder / f"lowered-{len(self._lowered)}" / self._full.name
             shutil.rmtree(file.parent, ignore_errors=True)
             file.parent.mkdir()
-            self.writer.quantize(self.subject.graph, self._full, file, *key, self._calibrating.file, self.machine)
+            graph, samples = self.subject.graph, self._calibrating.file
+            if plain:
+                arguments = (self._full, plain, file, samples, graph.contract, plan.method.smoothing)
+                in_worker(self.writer.smooth, *arguments, what="Smoothing", machine=self.machine)
+            else:
+                self.writer.quantize(graph, self._full, file, *key, samples, self.machine)
             self._lowered[key] = file
         return self._lowered[key]
 

@@ -6,7 +6,8 @@ Its `quantize(graph, full, file, precision, method, samples, machine)` writes at
 It may also have:
 - `output_shapes(contract, file, machine)` and `runtime_needs(file)`, for the variant's `output_shapes` and `needs`;
 - `METHODS`, the ways to reach each precision that computes in integers, and `PROPERTIES`, how the runtime must be set
-  up for a precision;
+  up for a precision; `OVERFLOWS_WITHOUT_VNNI`, as False if its runtime takes all 8 bits on any processor;
+- `smooth(full, plain, file, samples, contract, strength)`, if smoothing is a step after `quantize`;
 - `layer_work(full, calls, contract)` and `mix_layers(full, lowered, file, kept, exact)`, so that sensitive layers can
   keep their precision.
 

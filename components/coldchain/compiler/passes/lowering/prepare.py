@@ -5,6 +5,7 @@ from coldchain.compiler.passes.lowering.batch_norm import decompose_batch_norm
 from coldchain.compiler.passes.lowering.branches_for_case import branches_for_case
 from coldchain.compiler.passes.lowering.class_names import tabulate_class_names
 from coldchain.compiler.passes.lowering.decompositions import decompositions_for
+from coldchain.compiler.passes.lowering.dilation import bias_before_squeeze, fold_dilation
 from coldchain.compiler.passes.lowering.division import multiply_by_reciprocals, round_quotients
 from coldchain.compiler.passes.lowering.functional_flow import functional_flow
 from coldchain.compiler.passes.lowering.signatures import infer_signatures
@@ -38,6 +39,7 @@ def prepare(graph: Graph) -> Graph:
     graph = with_functional_flow(graph)
     lower_once(graph, multiply_by_reciprocals, round_quotients)
     lower(graph, branches_for_case, tabulate_class_names, _NO_TARGET_HAS, decompose_batch_norm)
+    lower(graph, fold_dilation, bias_before_squeeze)
     return graph
 
 

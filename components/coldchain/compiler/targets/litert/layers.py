@@ -1,12 +1,14 @@
 """The layers of a LiteRT file, which are its ops with weights: measuring them, and mixing their precisions."""
 
 import math
+from collections.abc import Iterable, Iterator
 from copy import copy
 from pathlib import Path
 from typing import Any
 
 from coldchain.compiler.probe_file import read_inputs
 from coldchain.compiler.targets.quantizing import refusing_for
+from coldchain.runtimes.arrays import Arrays
 from coldchain.runtimes.litert import litert_tensors
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import Refused
@@ -14,27 +16,36 @@ from coldchain_registry.errors import Refused
 _WEIGHT_INPUT = {
     "BATCH_MATMUL": 1, "CONV_2D": 1, "DEPTHWISE_CONV_2D": 1, "FULLY_CONNECTED": 1, "GATHER": 0, "TRANSPOSE_CONV": 1,
 }  # fmt: skip
+SMOOTHED = b"/coldchain_smoothed"
+"""How the name of a layer's input ends if that was rescaled for 8 bits."""
 _SMALLEST_WEIGHT = 1024
 """The converter leaves smaller ones in floats."""
 
 
-def layer_work(full: Path, calls: Path, contract: Contract) -> dict[str, int]:
-    """About how many multiplications each layer makes in the first call."""
+def inner_values(file: Path, feeds: Iterable[Arrays]) -> Iterator[Any]:
+    """An interpreter after each call, with every tensor still in it."""
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    with refusing_for("LiteRT"):
-        plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES  # a delegate keeps the shapes to itself
-        interpreter = Interpreter(str(full), experimental_op_resolver_type=plain)
-        inputs = litert_tensors(interpreter)[0]
-        for name, value in (feed := next(read_inputs(calls, contract)).inputs).items():
+    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES  # a delegate keeps its tensors to itself
+    interpreter = Interpreter(str(file), experimental_op_resolver_type=plain, experimental_preserve_all_tensors=True)
+    inputs = litert_tensors(interpreter)[0]
+    for feed in feeds:
+        for name, value in feed.items():
             interpreter.resize_tensor_input(inputs[name]["index"], value.shape)
         interpreter.allocate_tensors()
         for name, value in feed.items():
             interpreter.set_tensor(inputs[name]["index"], value)
         interpreter.invoke()
+        yield interpreter
+
+
+def layer_work(full: Path, calls: Path, contract: Contract) -> dict[str, int]:
+    """About how many multiplications each layer makes in the first call."""
+    with refusing_for("LiteRT"):
+        interpreter = next(inner_values(full, [next(read_inputs(calls, contract)).inputs]))
         shapes = {item["index"]: item["shape"].tolist() for item in interpreter.get_tensor_details()}
         work = {}
-        for name, (op, port) in _layers(_read(full)).items():
+        for name, (op, port) in find_layers(read_model(full)).items():
             positions = math.prod(shapes[op.outputs[0]][:-1])
             work[name] = max(1, math.prod(shapes[op.inputs[port]]) * positions) if port else 1
         return work
@@ -42,13 +53,14 @@ def layer_work(full: Path, calls: Path, contract: Contract) -> dict[str, int]:
 
 def mix_layers(full: Path, lowered: Path, file: Path, kept: list[str], exact: list[str]) -> None:
     """Write `lowered` with the weights of the `kept` layers as they are in `full`. Each then computes in floats."""
-    import flatbuffers
-
     with refusing_for("LiteRT"):
-        original, model = _read(full), _read(lowered)
-        layers, graph = _layers(original), model.subgraphs[0]
+        original, model = read_model(full), read_model(lowered)
+        layers, graph = find_layers(original), model.subgraphs[0]
         ops = {graph.tensors[op.outputs[0]].name.decode(): op for op in graph.operators}
         restoring = {op.inputs[0]: op for op in graph.operators if _is_dequantize(model, op)}
+        smoothing = {
+            op.outputs[0]: op for op in graph.operators if graph.tensors[op.outputs[0]].name.endswith(SMOOTHED)
+        }
         first_buffer = len(model.buffers)
         model.buffers += original.buffers  # so that layers with tied weights go on sharing them
         for name in kept:
@@ -57,26 +69,35 @@ def mix_layers(full: Path, lowered: Path, file: Path, kept: list[str], exact: li
             graph.tensors.append(copy(weight))
             graph.tensors[-1].buffer += first_buffer
             op.inputs = [*op.inputs[:port], len(graph.tensors) - 1, *op.inputs[port + 1 :]]
+            if before := smoothing.get(op.inputs[0]):
+                op.inputs[0] = before.inputs[0]
             if after := restoring.get(op.outputs[0]):  # a lookup gives 8 bits
                 op.outputs = after.outputs
                 graph.operators.remove(after)
             if not all(_is_float32(graph.tensors[number]) for number in (op.inputs[0], op.outputs[0])):
                 raise Refused("LiteRT cannot mix precisions where 8 bits pass from one layer to the next.")
         read = _read_tensors(graph)
-        graph.operators = [op for op in graph.operators if op.outputs[0] in read or not _is_dequantize(model, op)]
-        _drop_unread_weights(model)
-        builder = flatbuffers.Builder(lowered.stat().st_size)
-        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-        file.write_bytes(builder.Output())
+        helpers = {id(op) for op in [*restoring.values(), *smoothing.values()]}
+        graph.operators = [op for op in graph.operators if op.outputs[0] in read or id(op) not in helpers]
+        write_model(model, file)
 
 
-def _read(file: Path) -> Any:
+def write_model(model: Any, file: Path) -> None:
+    import flatbuffers
+
+    _drop_unread_weights(model)
+    builder = flatbuffers.Builder(sum(len(item.data) for item in model.buffers if item.data is not None) + (1 << 20))
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    file.write_bytes(builder.Output())
+
+
+def read_model(file: Path) -> Any:
     from ai_edge_litert.schema_py_generated import ModelT
 
     return ModelT.InitFromPackedBuf(file.read_bytes(), 0)
 
 
-def _layers(model: Any) -> dict[str, tuple[Any, int]]:
+def find_layers(model: Any) -> dict[str, tuple[Any, int]]:
     """Each layer's op and which input its weights are, by the name of its output. Those inside loops are left out."""
     from ai_edge_litert.schema_py_generated import BuiltinOperator
 

@@ -36,6 +36,7 @@ from coldchain.compiler.targets.domain import Quirks, restrict
 from coldchain.compiler.targets.litert.converter import convert_graph, runtime_needs
 from coldchain.compiler.targets.litert.layers import layer_work, mix_layers
 from coldchain.compiler.targets.litert.products import batch_computed_products, transpose_weights
+from coldchain.compiler.targets.litert.smoothing import smooth
 from coldchain.compiler.targets.quantizing import Method
 from coldchain.compiler.targets.refusals import LacksOps
 from coldchain.compiler.targets.stand_ins import Apart
@@ -43,8 +44,19 @@ from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
 from coldchain_registry.bundle import TensorSpec
 
-__all__ = ["layer_work", "mix_layers", "quantize", "runtime_needs", "write"]
+__all__ = [
+    "METHODS",
+    "OVERFLOWS_WITHOUT_VNNI",
+    "layer_work",
+    "mix_layers",
+    "quantize",
+    "runtime_needs",
+    "smooth",
+    "write",
+]
 
+METHODS = {"int8-dynamic": (Method(), Method(smoothing=0.5), Method(smoothing=0.8))}
+OVERFLOWS_WITHOUT_VNNI = False
 _DECOMPOSITIONS = decompositions_for(
     "BatchMatMulV3", "Bincount", "EnsureShape", "Expm1", "IsInf", "Log1p", "OneHot", "ReverseSequence", "ReverseV2",
     "SegmentMax", "SegmentMin", "SegmentProd", "Softplus", *bitwise.RULES, *ragged.OPS,

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from coldchain.compiler.targets.onnx.layers import drop_unread_weights, find_layers, first_output, observed
+from coldchain.compiler.targets.quantizing import smoothing_scales
 from coldchain.runtimes.arrays import Array, Arrays
 
 _TINY = np.float32(1e-12)
@@ -41,7 +42,7 @@ def balance(model: Any, feeds: Iterable[Arrays], smoothing: float, *, by_row: bo
             continue
         if source not in prepared:  # products that read one tensor share its quantized form
             readers = [onnx.numpy_helper.to_array(weight) for x, weight in layers.values() if x.input[0] == source]
-            centre, scale = prepared[source] = seen[source][0], _scale(seen[source][1], readers, smoothing)
+            centre, scale = prepared[source] = seen[source][0], smoothing_scales(seen[source][1], readers, smoothing)
             scaled = add("Mul", f"{source}/smooth", add("Sub", f"{source}/centred", source, centre), 1 / scale)
             if by_row:
                 largest = add("ReduceMax", f"{source}/largest", add("Abs", f"{source}/abs", scaled), np.array([-1]))
@@ -78,10 +79,3 @@ def _channel_statistics(calls: Iterable[Arrays]) -> dict[str, tuple[Array, Array
         mean = means.mean(0)
         found[name] = mean, np.maximum(highs.max(0) - mean, mean - lows.min(0))
     return found
-
-
-def _scale(reach: Array, readers: list[Array], smoothing: float) -> Array:
-    """A channel that hardly moved in calibration is not magnified, since it may move later."""
-    weight = np.max([np.abs(item).max(1) for item in readers], 0)
-    reach, weight = (np.maximum(item, max(np.median(item) / 4, item.max() / 1e4, _TINY)) for item in (reach, weight))
-    return np.asarray(reach**smoothing / weight ** (1 - smoothing), np.float32)
