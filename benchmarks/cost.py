@@ -16,7 +16,7 @@ from coldchain.compiler.probe_file import read_probes
 from coldchain_registry.bundle import PROBES_FILE, Contract, Manifest
 
 ROUNDS = 3
-TARGETS = ("onnx", "litert", "openvino", "tfjs", "savedmodel")
+TARGETS = ("onnx", "litert", "openvino", "tfjs")
 
 
 def _made(kind: str, count: int, path: Path) -> Path:
@@ -59,7 +59,7 @@ def smallest(folder: Path) -> None:
 def targets(folder: Path) -> None:
     source, rows = pretrained("resnet50") / "saved_model", []
     alone = statistics.median(_freeze(source, folder).seconds for _ in range(ROUNDS))
-    for name in TARGETS[:-1]:
+    for name in TARGETS:
         cost = _freeze(source, folder, "--target", name)
         theirs = "" if name == "tfjs" else f"{run_module('benchmarks.stock', source, folder, name).seconds:.1f}"
         rows.append([f"`{name}`", f"{cost.seconds - alone:.1f}", theirs, f"{cost.peak_mb:,.0f}"])
@@ -69,7 +69,7 @@ def targets(folder: Path) -> None:
 def language_models(folder: Path) -> None:
     rows = []
     for name in ("distilgpt2", "bert_base"):
-        for label, flags in (("graphdef", ()), ("all six", ("--target", ",".join(TARGETS)))):
+        for label, flags in (("graphdef", ()), ("all six", ("--target", "auto,savedmodel"))):
             cost = _freeze(pretrained(name) / "saved_model", folder, *flags)
             megabytes = Manifest.read(folder / "bundle").variants["graphdef"].size_bytes / 1e6
             rows.append([name, f"{megabytes:.0f}", label, f"{cost.seconds:.0f}", *memory_cells(cost, megabytes)])

@@ -55,6 +55,7 @@ def convolutions(x):
         (convolutions, (1, 8, 8, 16), 2),
         (lambda x: tf.gather(normal(64, 64), tf.argmax(x, 1)), (3, 64), 1),
         (lambda x: convolution(convolution(x), 1) * normal(16), (1, 8, 8, 16), 1),
+        (lambda x: tf.identity(convolution(x)) * tf.exp(normal(16)), (1, 8, 8, 16), 0),
         (lambda x: convolution(x * 3), (1, 8, 8, 16), 0),
         (lambda x: x / normal(64, 64) @ normal(64, 64, seed=1), (64, 64), 1),
     ],

@@ -70,12 +70,10 @@ def rewritten_as_constants(skeleton: Skeleton) -> set[Where]:
         moved = [Place(place.scope, node.output) for node in readers[place] if node.op in _REARRANGING]
         return [*flow.onward[place], *moved]
 
+    scaled = {(scope, name) for scope, body in flow.bodies.items() for name in _scaled_convolutions(body)}
+
     def is_layer(scope: str, node: Node) -> bool:
-        if node.op not in _CONVOLUTIONS:
-            return node.op in _LAYERS
-        body = flow.bodies[scope]
-        beside = [body.nodes[producer(body, node.inputs[0]).node], *readers[Place(scope, node.output)]]
-        return not any(_is_scaling(body, item) for item in beside)
+        return node.op in _LAYERS and (scope, node.name) not in scaled
 
     passing = RELAY_OPS | _CONTROL_FLOW | _REARRANGING | {"Shape"}
     return {
@@ -86,8 +84,21 @@ def rewritten_as_constants(skeleton: Skeleton) -> set[Where]:
     }
 
 
-def _is_scaling(body: Body, node: Node) -> bool:
-    return node.op in ("Mul", "RealDiv") and any(body.constant(tensor) is not None for tensor in node.inputs)
+def _scaled_convolutions(body: Body) -> set[str]:
+    """Those whose input or result is multiplied by something that is computed from constants alone."""
+    varying = body.descendants(node.name for node in body if not node.inputs and node.value is None)
+    scalings = {
+        node.name: node
+        for node in body
+        if node.op in ("Mul", "RealDiv") and not varying.issuperset(tensor.node for tensor in node.inputs)
+    }
+    before = {producer(body, tensor).node for node in scalings.values() for tensor in node.inputs}
+    return {
+        node.name
+        for node in body
+        if node.op in _CONVOLUTIONS
+        and (node.name in before or producer(body, node.inputs[0], ("Identity", *_REARRANGING)).node in scalings)
+    }
 
 
 def _readers(graph: Graph) -> defaultdict[Place, list[Node]]:
