@@ -14,7 +14,10 @@ from coldchain.config.targets import TARGETS, Target
 from coldchain_registry.bundle import Contract, Manifest
 from coldchain_registry.bundle.digests import json_digest
 
-_SHARED = ("arrays", "inputs", "csv_requests", "domain", "opening", "processor", "reproducing", "choosing", "pyfunc")
+_SHARED = (
+    "arrays", "inputs", "csv_requests", "domain", "graphdef", "opening", "processor", "reproducing", "choosing",
+    "pyfunc",
+)  # fmt: skip
 _OWN_IMPORT = re.compile(r"^from coldchain\.runtimes\.\w+ import (\([^)]*\)|.*)\n", re.MULTILINE)
 
 
@@ -86,6 +89,6 @@ def _loader(targets: dict[str, Target]) -> str:
     """One file, since MLflow lets each file in a model's code folder hide the installed package of the same name."""
     runtimes = {name: target.runtime.partition(":") for name, target in targets.items()}
     modules = [*(f"coldchain.runtimes.{name}" for name in _SHARED), *(module for module, _, _ in runtimes.values())]
-    sources = [_OWN_IMPORT.sub("", inspect.getsource(pkgutil.resolve_name(module))) for module in modules]
+    sources = [_OWN_IMPORT.sub("", inspect.getsource(pkgutil.resolve_name(name))) for name in dict.fromkeys(modules)]
     table = ", ".join(f"{name!r}: {function}" for name, (_, _, function) in runtimes.items())
     return "\n\n".join([*sources, f"RUNTIMES.update({{{table}}})\n"])
