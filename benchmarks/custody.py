@@ -28,7 +28,6 @@ from coldchain_registry.bundle import Checks, VariantCheck
 from coldchain_registry.bundle.digests import file_digest, folder_digests
 from coldchain_registry.mlflow.model_uri import ModelUri
 from coldchain_registry.mlflow.runs import transferring
-from coldchain_registry.signing.keys import SigningKey
 from tests.integration.stack import Stack
 from tests.registry.bundles import write_bundle
 
@@ -131,8 +130,7 @@ def main() -> None:
     stack: Any = Stack()
     try:
         stack.start_storage()
-        os.environ.update(stack.client_environment(), MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true")
-        os.environ["COLDCHAIN_SIGNING_KEY_PEM"] = SigningKey.generate().private_pem.decode()
+        os.environ.update(stack.signing_environment(), MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT="true")
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             large_files()
             outages()

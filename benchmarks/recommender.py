@@ -15,7 +15,6 @@ import numpy as np
 import coldchain
 from benchmarks.processes import MEMORY_COLUMNS, memory_cells, print_table, run_module
 from coldchain.workflows.services import Services
-from coldchain_registry.signing.keys import SigningKey
 from tests.integration.stack import Stack
 
 ROWS, WIDTH = {"user": 9_000_000, "item": 2_720_000}, 64  # the first table alone is over 2 GiB
@@ -65,8 +64,7 @@ if __name__ == "__main__":
         stack: Any = Stack()
         try:
             stack.start_storage()
-            os.environ.update(stack.client_environment(), PYTHONPATH=str(Path(__file__).parents[1]))
-            os.environ["COLDCHAIN_SIGNING_KEY_PEM"] = SigningKey.generate().private_pem.decode()
+            os.environ.update(stack.signing_environment(), PYTHONPATH=str(Path(__file__).parents[1]))
             with tempfile.TemporaryDirectory() as folder, chdir(folder):
                 main()
         finally:

@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 import requests
 
+from coldchain_registry.signing.keys import SigningKey
 from tests.integration.programs import ROOT, find_programs, open_to_all
 
 WORKERS = ("worker-1", "worker-2")
@@ -71,6 +72,12 @@ class Stack:
             "COLDCHAIN_STORE": "s3://coldchain",
             "COLDCHAIN_TRUSTED_KEYS": str(self.folder / "trusted"),
         }
+
+    def signing_environment(self):
+        """What they need to export too: a new key, which the stack's readers trust."""
+        key = SigningKey.generate()
+        (self.folder / "trusted" / f"{key.id[:16]}.pem").write_bytes(key.public_pem)
+        return self.client_environment() | {"COLDCHAIN_SIGNING_KEY_PEM": key.private_pem.decode()}
 
     def start_storage(self):
         self._start_seaweedfs()
