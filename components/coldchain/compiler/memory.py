@@ -13,7 +13,7 @@ from coldchain_registry.errors import OutOfResources
 log = logging.getLogger(__name__)
 
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-# Bytes, and multiples of the weights. docs/benchmarks.md has the runs that they come from.
+# Bytes, and multiples of the weights. docs/benchmarks.md has runs for the second and third.
 _LEAST = 500e6, 1.5
 _FREEZING = 1000e6, 2.5
 _CONVERTING = 1300e6, 3
