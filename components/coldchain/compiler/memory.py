@@ -7,6 +7,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from coldchain.compiler.graph.weights import MOST_INLINE_BYTES
 from coldchain.config.recipe import Recipe
 from coldchain_registry.errors import OutOfResources
 
@@ -18,7 +19,6 @@ _LEAST = 500e6, 1.5
 _FREEZING = 1000e6, 2.5
 _CONVERTING = 1300e6, 3
 _QUANTIZING = 1800e6, 14
-_WORTH_GIVING_BACK = 16 << 20
 
 
 class TooLittleMemory(OutOfResources):
@@ -49,7 +49,7 @@ def require_memory(weight_bytes: int, recipe: Recipe) -> None:
 
 def give_back_memory(weight_bytes: int) -> None:
     """After a heavy model: a Keras model is full of cycles, and glibc keeps freed memory until it is told not to."""
-    if weight_bytes > _WORTH_GIVING_BACK:
+    if weight_bytes > MOST_INLINE_BYTES:
         gc.collect()
         if hasattr(library := ctypes.CDLL(None), "malloc_trim"):
             library.malloc_trim(0)

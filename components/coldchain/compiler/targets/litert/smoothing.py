@@ -27,7 +27,8 @@ def smooth(full: Path, plain: Path, file: Path, calibration: Path, contract: Con
         before, graph, dense = original.subgraphs[0], model.subgraphs[0], schema.BuiltinOperator.FULLY_CONNECTED
         ops = {graph.tensors[op.outputs[0]].name.decode(): op for op in graph.operators}
         readers: dict[int, list[tuple[Any, Array]]] = {}
-        for name, (layer, _) in find_layers(original).items():
+        found = find_layers(original)
+        for name, (layer, _) in found.items():
             op, tensor = ops.get(name), before.tensors[layer.inputs[1]]
             if original.operatorCodes[layer.opcodeIndex].builtinCode != dense or op is None:
                 continue
@@ -35,7 +36,7 @@ def smooth(full: Path, plain: Path, file: Path, calibration: Path, contract: Con
             if is_plain and graph.tensors[op.inputs[1]].type == schema.TensorType.INT8:
                 weights = np.frombuffer(original.buffers[tensor.buffer].data, np.float32).reshape(tensor.shape)
                 readers.setdefault(layer.inputs[0], []).append((op, weights))
-        if 2 * sum(map(len, readers.values())) < len(find_layers(original)):
+        if 2 * sum(map(len, readers.values())) < len(found):
             raise Refused("Smoothing helps dense layers only, and most of these are not.")
         reach = {number: np.zeros(layers[0][1].shape[1], np.float32) for number, layers in readers.items()}
         for interpreter in inner_values(full, (probe.inputs for probe in read_inputs(calibration, contract))):
