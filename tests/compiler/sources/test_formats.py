@@ -2,9 +2,11 @@ import io
 import shutil
 import tarfile
 import threading
+import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
+import h5py
 import keras
 import mlflow
 import numpy as np
@@ -30,6 +32,17 @@ def keras_model(library):
 def keras_file(library, name):
     keras_model(library).save(name)
     return name
+
+
+def archive_that_looks_like_hdf5():
+    """HDF5 lets a file start at any power of two from 512, and an archive's weights may start there by chance."""
+    with zipfile.ZipFile(keras_file(keras, "saved.keras")) as saved, zipfile.ZipFile("m.keras", "w") as archive:
+        for name in ("metadata.json", "config.json"):
+            archive.writestr(name, saved.read(name))
+        archive.writestr("padding", b" " * (8192 - archive.fp.tell() - len("padding" + "model.weights.h5") - 60))
+        archive.writestr("model.weights.h5", saved.read("model.weights.h5"))
+    assert h5py.is_hdf5("m.keras")
+    return "m.keras"
 
 
 def tf1(save):
@@ -98,6 +111,7 @@ SOURCES = {
     "keras 2 h5": (lambda: keras_file(tf_keras, "m.h5"), "Keras 2 .h5"),
     "keras 2 saved": (lambda: keras_file(tf_keras, "m"), "Keras 2 SavedModel"),
     "misnamed": (lambda: Path(keras_file(keras, "m.keras")).rename("m.h5"), "Keras 3 .keras"),
+    "weights at a power of two": (archive_that_looks_like_hdf5, "Keras 3 .keras"),
     "tf2": (tf2, "TF2 SavedModel"),
     "tf2 by file": (lambda: f"{tf2()}/saved_model.pb", "TF2 SavedModel"),
     "tf1": (lambda: tf1(lambda session, x, y: save_tf1(session, {"x": x}, {"y": y})), "TF1 SavedModel"),

@@ -14,6 +14,7 @@ from coldchain.compiler.sources.archive import require_unpackable
 from coldchain.compiler.sources.base import Request
 from coldchain_registry.errors import Refused
 
+ZIP, HDF5 = b"PK\x03\x04", b"\x89HDF"
 MAX_JSON_BYTES = 64 << 20
 MAX_JSON_CONTAINERS = 2_000_000
 MAX_EXPANSION = 20
@@ -27,7 +28,8 @@ _WEIGHTS_ONLY = (
 def describe(request: Request) -> tuple[int, str, Any]:
     """The major version of the Keras that saved the file, the ending that fits its content, and its configuration."""
     path = request.path
-    is_hdf5 = h5py.is_hdf5(path)
+    with path.open("rb") as file:  # h5py.is_hdf5 also looks further in, where an archive's weights may start
+        is_hdf5 = file.read(len(HDF5)) == HDF5
     try:
         version, config = _describe_hdf5(path) if is_hdf5 else _describe_archive(path)
         if not isinstance(version, str):

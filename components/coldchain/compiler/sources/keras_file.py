@@ -19,16 +19,14 @@ from coldchain.compiler.sources.keras_code import (
     refuse_stored_code,
     unknown_layer,
 )
-from coldchain.compiler.sources.keras_config import describe, weight_bytes
+from coldchain.compiler.sources.keras_config import HDF5, ZIP, describe, weight_bytes
 from coldchain.compiler.sources.traced import traced_source
 from coldchain_registry.bundle import TensorSpec
 from coldchain_registry.errors import OutOfResources, Refused
 
-_ZIP, _HDF5 = b"PK\x03\x04", b"\x89HDF"
-
 
 def recognises(path: Path, head: bytes) -> bool:
-    return head.startswith((_ZIP, _HDF5))
+    return head.startswith((ZIP, HDF5))
 
 
 def outline(request: Request) -> Outline:
