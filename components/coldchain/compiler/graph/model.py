@@ -72,6 +72,10 @@ class Body:
         self.nodes[node.name] = node
         return node
 
+    def add_copy(self, node: Node, name: str, inputs: Iterable[Tensor]) -> Node:
+        """Add the op of `node`, with its attributes, on other inputs."""
+        return self.add(node.op, name, inputs, **node.attrs)
+
     def adopt(self, other: "Body", prefix: str) -> dict[str, str]:
         """Move the nodes of `other` into this body under fresh names. Returns each node's new name."""
         for node in other:

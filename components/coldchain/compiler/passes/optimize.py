@@ -13,8 +13,10 @@ from coldchain.compiler.passes.fold_batch_norm import fold_batch_norm
 from coldchain.compiler.passes.fold_constants import fold_constants
 from coldchain.compiler.passes.fold_padding import fold_padding
 from coldchain.compiler.passes.merge_duplicates import merge_duplicates
+from coldchain.compiler.passes.pool_early import pool_early
 from coldchain.compiler.passes.share_transposed import share_transposed
 from coldchain.compiler.passes.simplify_shapes import simplify_shapes
+from coldchain.compiler.passes.slice_early import slice_early
 from coldchain.compiler.passes.trim_arguments import trim_arguments
 from coldchain_registry.bundle import PassRecord
 
@@ -30,6 +32,8 @@ OPTIMIZATIONS: tuple[Pass, ...] = (
     depthwise_for_groups,
     simplify_shapes,
     drop_no_ops,
+    slice_early,
+    pool_early,
     drop_dead_branches,
     trim_arguments,
     merge_duplicates,
