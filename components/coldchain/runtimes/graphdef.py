@@ -21,15 +21,19 @@ def session_config(threads: int = 0) -> Any:
     )
 
 
-def named_runner(session: Any, inputs: dict[str, str], outputs: dict[str, str]) -> Runner:
-    """Feed and fetch tensors under other names. A session is quickest with tensors, and with no list for just one."""
-    fed = {name: session.graph.as_graph_element(tensor) for name, tensor in inputs.items()}
-    fetches = [session.graph.as_graph_element(tensor) for tensor in outputs.values()]
+def named_runner(session: Any, inputs: dict[str, str], outputs: dict[str, str], pins: Arrays | None = None) -> Runner:
+    """Feed and fetch tensors under other names. `pins` is fed on every call, by the tensors' own names."""
+    fed, pinned = list(inputs.items()), pins or {}
+    only = next(iter(outputs)) if len(outputs) == 1 else None
 
     def run(feed: Arrays) -> Arrays:
-        tensors = {tensor: feed[name] for name, tensor in fed.items()}
-        results = session.run(fetches, tensors) if fetches[1:] else [session.run(fetches[0], tensors)]
-        return dict(zip(outputs, map(as_array, results), strict=True))
+        tensors = {}
+        for name, tensor in fed:
+            tensors[tensor] = feed[name]
+        tensors.update(pinned)
+        if only is not None:  # a session takes longer over a collection of fetches
+            return {only: as_array(session.run(outputs[only], tensors))}
+        return {name: as_array(value) for name, value in session.run(outputs, tensors).items()}
 
     return run
 

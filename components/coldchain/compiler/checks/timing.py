@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from coldchain_registry.bundle import Contract, Manifest, Timing, Variant
 
 ROUNDS = 5
 TURN_SECONDS = 0.04
+_ENOUGH_CALLS, _RACE_SECONDS = 20, 1.5
 MOST_BYTES_TOGETHER = 300 << 20
 _TENSORFLOW_TAKES = 3  # times the memory of another runtime
 
@@ -71,9 +73,15 @@ def time_variants(
 
 
 def interleaved(runners: Mapping[str, Runner], feed: Arrays) -> dict[str, list[float]]:
-    """The seconds that each call took. In each round a runner is called until its turn is up, and at least once."""
+    """The seconds that each call took. In each round a runner is called until its turn is up, and at least once.
+
+    Slow runners get more rounds while there is time, since a few calls cannot tell close ones apart.
+    """
     seconds: dict[str, list[float]] = {name: [] for name in runners}
-    for _ in range(ROUNDS):
+    ends = time.perf_counter() + _RACE_SECONDS * (len(runners) - 1)
+    for number in count():
+        if number >= ROUNDS and (time.perf_counter() > ends or min(map(len, seconds.values())) >= _ENOUGH_CALLS):
+            break
         for name, run in runners.items():
             turn_ends = (now := time.perf_counter()) + TURN_SECONDS
             while now < turn_ends:

@@ -14,7 +14,7 @@ from coldchain.compiler.graph.skeleton import Skeleton
 from coldchain.compiler.graph.tf_private import define_for_eager
 from coldchain.compiler.graph.weight_variables import assign, make_variables, rewritten_as_constants
 from coldchain.runtimes import graphdef
-from coldchain.runtimes.arrays import Arrays, Runner, as_array
+from coldchain.runtimes.arrays import Arrays, Runner
 from coldchain_registry.bundle import Contract
 
 _remapping = ContextVar("remapping", default=True)
@@ -46,13 +46,10 @@ def session_config() -> Any:
 
 def session_runner(session: Any, contract: Contract, pins: Arrays | None = None) -> Runner:
     """Feed and fetch a session's tensors under the names in `contract`. `pins` is fed on every call."""
-    fetches = {name: spec.tensor for name, spec in contract.outputs.items()}
-
-    def run(feed: Arrays) -> Arrays:
-        tensors = {spec.tensor: feed[name] for name, spec in contract.inputs.items()}
-        return {name: as_array(value) for name, value in session.run(fetches, tensors | (pins or {})).items()}
-
-    return run
+    inputs, outputs = (
+        {name: spec.tensor for name, spec in side.items()} for side in (contract.inputs, contract.outputs)
+    )
+    return graphdef.named_runner(session, inputs, outputs, pins)
 
 
 def new_session(skeleton: Skeleton, config: Any = None) -> Any:
