@@ -16,6 +16,7 @@ from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs_unles
 from coldchain.compiler.passes.lowering.convolutions import known_channels
 from coldchain.compiler.passes.lowering.decompositions import bitwise, decompositions_for, ragged, repairs_for
 from coldchain.compiler.passes.lowering.decompositions.sampling import clamped_slice
+from coldchain.compiler.passes.lowering.dense_layers import unflatten_dense_layers
 from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import keep_divisions
 from coldchain.compiler.passes.lowering.einsum import matmul_for_einsum
@@ -84,6 +85,7 @@ def write(
 ) -> Written:
     require_within_limit(graph.weight_bytes(), "a LiteRT file")
     graph = prepare(graph)
+    lower(graph, unflatten_dense_layers)
     lower_once(graph, exact_tails("Erf", "Erfc", "Sigmoid", "Softplus"))
     domain = restrict(graph, _QUIRKS)
     lower(graph, hash_integers(tf.int64))

@@ -54,6 +54,13 @@ def integer_top_k(node: Node, x: Any, count: Any) -> Any:
     return values, tf.cast(places, node.outputs()[1][1])
 
 
+def wide_range(node: Node, *bounds: Any) -> Any:
+    """ONNX Runtime, given the input shapes, takes a size for an int64 even after a cast, and then rejects a range."""
+    if node.attr("Tidx") != tf.int32:
+        return None
+    return tf.cast(tf.range(*(tf.cast(bound, tf.int64) for bound in bounds)), tf.int32)
+
+
 def grey_resize(node: Node, x: Any, size: Any) -> Any:
     """Around a resize of one fixed channel, tf2onnx turns the transpositions into reshapes of the wrong size."""
     if not x.shape.is_fully_defined() or x.shape[3] != 1 or x.dtype != tf.float32 or tf.get_static_value(size) is None:

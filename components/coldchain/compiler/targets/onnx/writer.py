@@ -16,6 +16,7 @@ from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs
 from coldchain.compiler.passes.lowering.convolutions import pad_dilated
 from coldchain.compiler.passes.lowering.decompositions import decompositions_for, ragged, repairs_for
 from coldchain.compiler.passes.lowering.decompositions.sampling import exact_sampling
+from coldchain.compiler.passes.lowering.dense_layers import unflatten_dense_layers
 from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import float_remainders
 from coldchain.compiler.passes.lowering.einsum import matmul_for_einsum
@@ -37,7 +38,14 @@ from coldchain.compiler.targets.onnx.fusions.pooling import fuse_pooling
 from coldchain.compiler.targets.onnx.fusions.recurrent import fuse_recurrent
 from coldchain.compiler.targets.onnx.handlers import MARKER_OP
 from coldchain.compiler.targets.onnx.layers import layer_work, mix_layers
-from coldchain.compiler.targets.onnx.markers import encode_labels, fmod, grey_resize, integer_top_k, layer_norm
+from coldchain.compiler.targets.onnx.markers import (
+    encode_labels,
+    fmod,
+    grey_resize,
+    integer_top_k,
+    layer_norm,
+    wide_range,
+)
 from coldchain.compiler.targets.onnx.quantizer import METHODS, quantize_file, runtime_needs
 from coldchain.compiler.targets.quantizing import Method
 from coldchain.compiler.targets.refusals import LacksOps, require_distinct_names, require_ops
@@ -101,6 +109,7 @@ def quantize(
 
 def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType], apart: Apart) -> Written:
     graph = prepare(graph)
+    lower(graph, unflatten_dense_layers)
     lower_once(graph, exact_tails("Sigmoid", "Erfc"))
     lower(graph, fuse_recurrent)
     domain = restrict(graph, replace(_QUIRKS, has_float64=tf.float64 not in lacking))
@@ -114,7 +123,7 @@ def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType], 
     )
     lower(graph, exact_sampling, exact_limit_suppression, float_remainders(fmod), fuse_pooling)
     lower_once(graph, _REPAIRS, partial(apply_rules, rules={"ResizeBilinear": grey_resize, "TopKV2": integer_top_k}))
-    lower(graph, _DECOMPOSITIONS)
+    lower(graph, _DECOMPOSITIONS, partial(apply_rules, rules={"Range": wide_range}))
     require_ops(graph, "ONNX", _WRONGLY_CONVERTED)
     pad_dilated(graph)  # last, since optimizing would undo it
     for body in graph.bodies():  # tf2onnx would write the hard kind without a word

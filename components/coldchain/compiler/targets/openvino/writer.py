@@ -12,6 +12,7 @@ from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs_unles
 from coldchain.compiler.passes.lowering.convolutions import state_grouped_channels
 from coldchain.compiler.passes.lowering.decompositions import decompositions_for, ragged, repairs_for
 from coldchain.compiler.passes.lowering.decompositions.sampling import exact_sampling
+from coldchain.compiler.passes.lowering.dense_layers import unflatten_dense_layers
 from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import exact_fmod, float_remainders, long_division, round_each_step
 from coldchain.compiler.passes.lowering.einsum import matmul_for_einsum
@@ -39,6 +40,7 @@ from coldchain.compiler.targets.openvino.quantizer import (
     runtime_needs,
 )
 from coldchain.compiler.targets.openvino.text import text_as_numbers
+from coldchain.compiler.targets.openvino.tied_weights import separate_tied_weights
 from coldchain.compiler.targets.quantizing import Method
 from coldchain.compiler.targets.refusals import require_distinct_names
 from coldchain.compiler.targets.worker import in_worker
@@ -69,6 +71,7 @@ _QUIRKS = Quirks(
 def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written:
     require_distinct_names(graph, "OpenVINO")
     graph = prepare(graph)
+    lower(graph, unflatten_dense_layers)
     lower_once(graph, exact_tails("Erf", "Erfc", "Softplus"))
     domain = restrict(graph, _QUIRKS)
     lower(graph, hash_integers(tf.int32), decompositions_for(*ragged.OPS))
@@ -90,6 +93,7 @@ def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written
     lower_once(graph, round_each_step, float_remainders(exact_fmod))
     lower_once(graph, _divide_integers_exactly, repairs_for("Greater", "GreaterEqual"))
     state_grouped_channels(graph)
+    separate_tied_weights(graph)
     _separate_outputs(graph.main)
     run_converter(convert_graph, graph, file, inputs, runtime="OpenVINO", machine=machine, apart="outside functions")
     return Written(notes, domain)
