@@ -4,7 +4,7 @@ import tensorflow as tf
 from coldchain.compiler.passes.lowering.dense_layers import unflatten_dense_layers
 from coldchain.compiler.passes.optimize import OPTIMIZATIONS
 from tests.compiler.passes.rewriting import rewritten, work_in
-from tests.compiler.targets.converting import TARGETS, case, written
+from tests.compiler.targets.converting import case, written
 from tests.models import normal
 
 PASSES = [*OPTIMIZATIONS, unflatten_dense_layers]
@@ -39,7 +39,7 @@ def test_reshapes_that_do_more_stay(model):
     assert "MatMul" in work_in(rewritten(PASSES, model, (None, 5, 4)))
 
 
-@pytest.mark.parametrize("target", TARGETS[:3])
+@pytest.mark.parametrize("target", ["onnx", "litert"])
 def test_targets_compute_them_for_any_size(target):
     def model(x, image):
         return keras_2(tf.nn.relu(flattened(x))), tf.nn.relu(keras_2(image))

@@ -12,7 +12,6 @@ from coldchain.compiler.passes.lowering.complex_pairs import complex_pairs_unles
 from coldchain.compiler.passes.lowering.convolutions import state_grouped_channels
 from coldchain.compiler.passes.lowering.decompositions import decompositions_for, ragged, repairs_for
 from coldchain.compiler.passes.lowering.decompositions.sampling import exact_sampling
-from coldchain.compiler.passes.lowering.dense_layers import unflatten_dense_layers
 from coldchain.compiler.passes.lowering.dense_lists import dense_lists
 from coldchain.compiler.passes.lowering.division import exact_fmod, float_remainders, long_division, round_each_step
 from coldchain.compiler.passes.lowering.einsum import matmul_for_einsum
@@ -71,7 +70,6 @@ _QUIRKS = Quirks(
 def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written:
     require_distinct_names(graph, "OpenVINO")
     graph = prepare(graph)
-    lower(graph, unflatten_dense_layers)
     lower_once(graph, exact_tails("Erf", "Erfc", "Softplus"))
     domain = restrict(graph, _QUIRKS)
     lower(graph, hash_integers(tf.int32), decompositions_for(*ragged.OPS))
