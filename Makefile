@@ -39,6 +39,7 @@ dist: $(BIN)/uv
 bench: .venv/all-installed programs
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.precision
+	ONEDNN_MAX_CPU_ISA=AVX512_CORE_VNNI $(BIN)/python -m benchmarks.precision --reuse
 	$(BIN)/python -m benchmarks.cost
 	$(BIN)/python -m benchmarks.recommender
 

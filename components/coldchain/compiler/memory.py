@@ -14,6 +14,8 @@ from coldchain_registry.errors import OutOfResources
 log = logging.getLogger(__name__)
 
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+LARGEST_LEADER_BYTES = 1 << 30
+"""With `auto`, a variant of up to this size is loaded beside each rival, to be timed in turns with it."""
 # Bytes, and multiples of the weights. docs/benchmarks.md has runs for the second and third.
 _LEAST = 500e6, 1.5
 _FREEZING = 1000e6, 2.5
@@ -30,7 +32,8 @@ class TooLittleMemory(OutOfResources):
 def expected_memory(weight_bytes: int, recipe: Recipe) -> int:
     """The peak of all processes together, leaving aside what the model takes to run on the samples."""
     base, times = _QUANTIZING if recipe.precisions else _CONVERTING if recipe.wanted_targets() else _FREEZING
-    return round(base + times * weight_bytes)
+    beside = 2 * min(weight_bytes, LARGEST_LEADER_BYTES) if recipe.tunes() and not recipe.precisions else 0
+    return round(base + times * weight_bytes + beside)
 
 
 def require_memory(weight_bytes: int, recipe: Recipe) -> None:

@@ -15,30 +15,12 @@ from coldchain.compiler.checks.loading import load_to_check
 from coldchain.compiler.probe_file import Probe, read_probes
 from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine
-from coldchain.config.targets import IN_TENSORFLOW
 from coldchain.runtimes.arrays import Arrays, Runner
-from coldchain_registry.bundle import Contract, Manifest, Timing, Variant
+from coldchain_registry.bundle import Contract, Manifest, Timing
 
 ROUNDS = 5
 TURN_SECONDS = 0.04
 _ENOUGH_CALLS, _RACE_SECONDS = 20, 1.5
-MOST_BYTES_TOGETHER = 300 << 20
-_TENSORFLOW_TAKES = 3  # times the memory of another runtime
-
-
-def heats(variants: Mapping[str, Variant]) -> list[list[str]]:
-    """The variants in groups that are small enough to be loaded together."""
-    if any(variant.precision != "float32" for variant in variants.values()):
-        return [list(variants)]  # making those took more memory than this does, and close times decide which stay
-    groups, room = list[list[str]](), -1
-    for name, variant in variants.items():
-        size = variant.size_bytes * (_TENSORFLOW_TAKES if variant.target in IN_TENSORFLOW else 1)
-        if size > room:
-            groups.append([])
-            room = MOST_BYTES_TOGETHER
-        groups[-1].append(name)
-        room -= size
-    return groups
 
 
 def time_variants(
@@ -63,10 +45,10 @@ def time_variants(
         name: Timing(
             batch_size=rows,
             threads=threads,
-            p50_ms=_rounded(np.percentile(calls, 50) * 1000),
-            p95_ms=_rounded(np.percentile(calls, 95) * 1000),
-            per_second=_rounded(rows / np.mean(calls)),
-            load_ms=_rounded(load_seconds[name] * 1000),
+            p50_ms=rounded(np.percentile(calls, 50) * 1000),
+            p95_ms=rounded(np.percentile(calls, 95) * 1000),
+            per_second=rounded(rows / np.mean(calls)),
+            load_ms=rounded(load_seconds[name] * 1000),
         )
         for name, calls in seconds.items()
     }
@@ -123,5 +105,5 @@ def _warmed_up(runners: Iterable[Runner], probe: Probe, contract: Contract, batc
     return probe.inputs
 
 
-def _rounded(value: float | np.floating) -> float:
+def rounded(value: float | np.floating) -> float:
     return float(f"{value:.4g}")

@@ -8,7 +8,8 @@ from coldchain.compiler.checks.compare.files import judge_in_bundle
 from coldchain.compiler.checks.compare.judge import worst
 from coldchain.compiler.checks.compare.variants import faults, require_pass, variant_digests
 from coldchain.compiler.checks.diagnose.failures import explained
-from coldchain.compiler.checks.timing import hardware, heats, time_variants
+from coldchain.compiler.checks.heats import time_in_heats
+from coldchain.compiler.checks.timing import hardware, time_variants
 from coldchain.compiler.precision.accuracy import check_accuracy
 from coldchain.compiler.precision.budget import Budget, read_budget
 from coldchain.compiler.precision.keeping import Entrant, best_at
@@ -130,12 +131,15 @@ def _only_the_best(work: Work, manifest: Manifest, recipe: Recipe) -> Manifest:
 
 def _timed(work: Work, manifest: Manifest, recipe: Recipe, machine: Machine) -> Manifest:
     log.info("Timing %s", ", ".join(manifest.variants))
-    timings: dict[str, Timing] = {}
+
+    def time_together(names: list[str]) -> dict[str, Timing]:
+        arguments = (work.bundle, names, work.reference, recipe.batch_size, recipe.threads, machine)
+        found = in_worker(time_variants, *arguments, what="Timing the variants", machine=machine)
+        end_worker_after(sum(manifest.variants[name].size_bytes for name in names))
+        return dict(found)
+
     try:
-        for names in heats(manifest.variants):
-            arguments = (work.bundle, names, work.reference, recipe.batch_size, recipe.threads, machine)
-            timings |= in_worker(time_variants, *arguments, what="Timing the variants", machine=machine)
-            end_worker_after(sum(manifest.variants[name].size_bytes for name in names))
+        timings = time_in_heats(manifest.variants, time_together, with_leader=recipe.tunes())
     except (ColdchainError, ChildRaised) as error:  # the variants are checked, and as good without their times
         cause = str(error).strip().splitlines()[-1]
         warning = f"The variants have no timings, so {manifest.exact} counts as the fastest: {cause}"
