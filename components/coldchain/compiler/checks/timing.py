@@ -15,16 +15,19 @@ from coldchain.compiler.checks.loading import load_to_check
 from coldchain.compiler.probe_file import Probe, read_probes
 from coldchain.compiler.targets.fixed_shapes import fits
 from coldchain.config.job import Machine
+from coldchain.config.recipe import Recipe
 from coldchain.runtimes.arrays import Arrays, Runner
 from coldchain_registry.bundle import Contract, Manifest, Timing
 
 ROUNDS = 5
 TURN_SECONDS = 0.04
-_ENOUGH_CALLS, _RACE_SECONDS = 20, 1.5
+_ENOUGH_CALLS = 150
+_RACE_SECONDS = 3
+"""For each variant, where the recipe asks for the fastest. Other work on a machine slows some runtimes more than others."""
 
 
 def time_variants(
-    bundle: Path, names: list[str], reference: Path, batch_size: int, threads: int, machine: Machine
+    bundle: Path, names: list[str], reference: Path, recipe: Recipe, machine: Machine
 ) -> dict[str, Timing]:
     """Time some variants of the manifest, on an input that all of its variants take."""
     contract, variants = Contract.read(bundle), Manifest.read(bundle).variants
@@ -36,15 +39,17 @@ def time_variants(
     with ExitStack() as stack:
         for name in names:
             started = time.perf_counter()
-            runners[name] = stack.enter_context(load_to_check(bundle, variants[name], contract, machine, threads))
+            runners[name] = stack.enter_context(
+                load_to_check(bundle, variants[name], contract, machine, recipe.threads)
+            )
             load_seconds[name] = time.perf_counter() - started
-        feed = _warmed_up(runners.values(), probe, contract, batch_size)
-        seconds = interleaved(runners, feed)
+        feed = _warmed_up(runners.values(), probe, contract, recipe.batch_size)
+        seconds = interleaved(runners, feed, _RACE_SECONDS * len(names) if recipe.tunes() and names[1:] else 0)
     rows = next((len(value) for value in feed.values() if value.ndim), 1)
     return {
         name: Timing(
             batch_size=rows,
-            threads=threads,
+            threads=recipe.threads,
             p50_ms=rounded(np.percentile(calls, 50) * 1000),
             p95_ms=rounded(np.percentile(calls, 95) * 1000),
             per_second=rounded(rows / np.mean(calls)),
@@ -54,15 +59,15 @@ def time_variants(
     }
 
 
-def interleaved(runners: Mapping[str, Runner], feed: Arrays) -> dict[str, list[float]]:
+def interleaved(runners: Mapping[str, Runner], feed: Arrays, race_seconds: float) -> dict[str, list[float]]:
     """The seconds that each call took. In each round a runner is called until its turn is up, and at least once.
 
-    Slow runners get more rounds while there is time, since a few calls cannot tell close ones apart.
+    Slow runners get more rounds until `race_seconds` are up, since a few calls cannot tell close ones apart.
     """
     seconds: dict[str, list[float]] = {name: [] for name in runners}
-    ends = time.perf_counter() + _RACE_SECONDS * (len(runners) - 1)
+    ends = time.perf_counter() + race_seconds
     for number in count():
-        if number >= ROUNDS and (time.perf_counter() > ends or min(map(len, seconds.values())) >= _ENOUGH_CALLS):
+        if number >= ROUNDS and (time.perf_counter() > ends or max(map(len, seconds.values())) >= _ENOUGH_CALLS):
             break
         for name, run in runners.items():
             turn_ends = (now := time.perf_counter()) + TURN_SECONDS

@@ -21,7 +21,7 @@ from coldchain.runtimes.variants import load_variant
 from coldchain_registry.bundle import Contract, RunSettings, Variant
 from coldchain_registry.errors import Refused
 
-_WORTH_IT = 0.97
+_WORTH_IT, _RACE_SECONDS = 0.97, 2
 _CALLS_OF_A_PROBE = 3
 
 
@@ -78,7 +78,7 @@ def _fastest_settings(
 
 def _is_faster(new: Runner, old: Runner, feed: Arrays) -> bool:
     new(feed), old(feed)
-    seconds = interleaved({"old": old, "new": new}, feed)
+    seconds = interleaved({"old": old, "new": new}, feed, _RACE_SECONDS)
     return bool(np.percentile(seconds["new"], 25) < _WORTH_IT * np.percentile(seconds["old"], 25))
 
 

@@ -133,7 +133,7 @@ def _timed(work: Work, manifest: Manifest, recipe: Recipe, machine: Machine) -> 
     log.info("Timing %s", ", ".join(manifest.variants))
 
     def time_together(names: list[str]) -> dict[str, Timing]:
-        arguments = (work.bundle, names, work.reference, recipe.batch_size, recipe.threads, machine)
+        arguments = (work.bundle, names, work.reference, recipe, machine)
         found = in_worker(time_variants, *arguments, what="Timing the variants", machine=machine)
         end_worker_after(sum(manifest.variants[name].size_bytes for name in names))
         return dict(found)
