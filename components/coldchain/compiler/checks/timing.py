@@ -23,7 +23,7 @@ ROUNDS = 5
 TURN_SECONDS = 0.04
 _ENOUGH_CALLS = 150
 _RACE_SECONDS = 3
-"""For each variant, where the recipe asks for the fastest. Other work on a machine slows some runtimes more than others."""
+"""For each variant, if the recipe asks for the fastest. A busy machine slows some runtimes more than others."""
 
 
 def time_variants(
