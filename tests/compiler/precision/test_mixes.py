@@ -1,11 +1,16 @@
 """Models that 8 bits in every layer would ruin."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import coldchain
+from coldchain.compiler.probe_file import Probe, write_probes
+from coldchain.config.targets import TARGETS
 from coldchain.runtimes.reproducing import relative_error
+from coldchain_registry.bundle import Contract
 from tests.models import normal
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -40,6 +45,20 @@ def test_the_layer_that_suffers_keeps_its_precision(variant):
     assert manifest.search.trials[0].error > 0.5
     assert manifest.variants[variant].notes[-1].endswith(" 1 of 4 layers in float32.")
     assert 1e-4 < error_on({"x": normal(50, 32, seed=3)}, with_a_delicate_layer, variant) < 0.05
+
+
+@pytest.mark.parametrize("target", ["onnx", "litert", "openvino"])
+def test_a_large_layer_that_is_applied_once_counts_for_the_weights_that_it_reads(target, tmp_path):
+    head = normal(32, 500, seed=5)
+
+    def model(x):
+        return {"y": tf.reduce_max(tf.tanh(x @ WEIGHTS[0]), 1) @ head}
+
+    manifest = frozen(model, {"x": normal(16, 64, 32)}, target, "float16").manifest
+    write_probes(calls := tmp_path / "calls.npz", [Probe("sample", {"x": normal(1, 64, 32)})])
+    full = Path("frozen", manifest.variants[target].file)
+    work = TARGETS[target].find_writer().layer_work(full, calls, Contract.read(Path("frozen")))
+    assert list(work.values()) == [32 * 32 * 64, 32 * 500 * 16]
 
 
 def masked_attention(x, mask):

@@ -11,6 +11,9 @@ from coldchain.runtimes.arrays import Array
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import Refused
 
+_MULTIPLICATIONS_PER_READ = 16
+"""About how many a core makes in the time that one weight takes to come from memory."""
+
 
 class Method(Record):
     """One way to quantize. Weights always have a scale for each channel."""
@@ -40,6 +43,11 @@ def smoothing_scales(reach: Array, readers: list[Array], smoothing: float) -> Ar
     weight = np.max([np.abs(item).max(1) for item in readers], 0)
     reach, weight = (np.maximum(item, max(np.median(item) / 4, item.max() / 1e4, 1e-12)) for item in (reach, weight))
     return np.asarray(reach**smoothing / weight ** (1 - smoothing), np.float32)
+
+
+def work_of(weights: int, positions: int) -> int:
+    """A layer's time in multiplications. One that is applied at few positions spends it waiting for its weights."""
+    return max(1, weights * max(positions, _MULTIPLICATIONS_PER_READ))
 
 
 def with_followers(ops: Iterable[tuple[str, list[str]]], layers: Collection[str], chosen: Collection[str]) -> set[str]:

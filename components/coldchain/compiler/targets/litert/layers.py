@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from coldchain.compiler.probe_file import read_inputs
-from coldchain.compiler.targets.quantizing import refusing_for
+from coldchain.compiler.targets.quantizing import refusing_for, work_of
 from coldchain.runtimes.arrays import Arrays
 from coldchain.runtimes.litert import litert_tensors
 from coldchain_registry.bundle import Contract
@@ -40,14 +40,14 @@ def inner_values(file: Path, feeds: Iterable[Arrays]) -> Iterator[Any]:
 
 
 def layer_work(full: Path, calls: Path, contract: Contract) -> dict[str, int]:
-    """About how many multiplications each layer makes in the first call."""
+    """How much work each layer is in the first call."""
     with refusing_for("LiteRT"):
         interpreter = next(inner_values(full, [next(read_inputs(calls, contract)).inputs]))
         shapes = {item["index"]: item["shape"].tolist() for item in interpreter.get_tensor_details()}
         work = {}
         for name, (op, port) in find_layers(read_model(full)).items():
             positions = math.prod(shapes[op.outputs[0]][:-1])
-            work[name] = max(1, math.prod(shapes[op.inputs[port]]) * positions) if port else 1
+            work[name] = work_of(math.prod(shapes[op.inputs[port]]), positions) if port else 1
         return work
 
 

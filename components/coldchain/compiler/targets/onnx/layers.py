@@ -8,7 +8,7 @@ import numpy as np
 
 from coldchain.compiler.probe_file import read_inputs
 from coldchain.compiler.targets.onnx.converter import all_graphs, all_nodes
-from coldchain.compiler.targets.quantizing import refusing_for, with_followers
+from coldchain.compiler.targets.quantizing import refusing_for, with_followers, work_of
 from coldchain.runtimes.arrays import Arrays
 from coldchain.runtimes.onnx import as_onnx_takes, import_onnxruntime
 from coldchain_registry.bundle import Contract
@@ -59,7 +59,7 @@ def observed(model: Any, tensors: Iterable[str], feeds: Iterable[Arrays]) -> Ite
 
 
 def layer_work(full: Path, calls: Path, contract: Contract) -> dict[str, int]:
-    """About how many multiplications each layer makes in the first call."""
+    """How much work each layer is in the first call."""
     import onnx
 
     with refusing_for("ONNX Runtime"):
@@ -67,7 +67,7 @@ def layer_work(full: Path, calls: Path, contract: Contract) -> dict[str, int]:
         for results in observed(model, layers, [next(read_inputs(calls, contract)).inputs]) if layers else ():
             for name, (node, weight) in layers.items():
                 positions = results[name].size // max(1, results[name].shape[1 if node.op_type == "Conv" else -1])
-                work[name] = 1 if node.op_type == "Gather" else max(1, int(np.prod(weight.dims)) * positions)
+                work[name] = 1 if node.op_type == "Gather" else work_of(int(np.prod(weight.dims)), positions)
         return work
 
 

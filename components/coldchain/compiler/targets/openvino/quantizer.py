@@ -12,7 +12,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from coldchain.compiler.probe_file import read_inputs
-from coldchain.compiler.targets.quantizing import Method, refusing_for, with_followers
+from coldchain.compiler.targets.quantizing import Method, refusing_for, with_followers, work_of
 from coldchain.config.targets import TARGETS
 from coldchain.runtimes.openvino import import_openvino
 from coldchain_registry.bundle import Contract
@@ -56,7 +56,7 @@ def quantize_file(
 
 
 def layer_work(full: Path, calls: Path, contract: Contract) -> dict[str, int]:
-    """How many multiplications each layer makes in the first call, or at least how many weights it has."""
+    """How much work each layer is in the first call. One whose shape stays open counts as applied once."""
     model, work = import_openvino().Core().read_model(full), {}
     with suppress(RuntimeError):
         model.reshape({name: list(value.shape) for name, value in next(read_inputs(calls, contract)).inputs.items()})
@@ -66,7 +66,7 @@ def layer_work(full: Path, calls: Path, contract: Contract) -> dict[str, int]:
         positions = math.prod(sizes) // max(
             1, sizes[len(sizes) - 1 if op.get_type_name() == "MatMul" else 1 % len(sizes)]
         )
-        work[name] = 1 if op.get_type_name() == "Gather" else max(1, math.prod(weights.shape) * positions)
+        work[name] = 1 if op.get_type_name() == "Gather" else work_of(math.prod(weights.shape), positions)
     return work
 
 
