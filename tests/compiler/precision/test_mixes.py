@@ -84,3 +84,21 @@ def test_litert_smooths_the_channels_that_would_drown_the_rest():
     assert manifest.search.trials[0].error > 0.2
     assert "It was made with smoothing 0.5." in manifest.variants["litert-int8-dynamic"].notes
     assert error_on({"x": normal(50, 32, seed=3) * loud}, model, "litert-int8-dynamic") < 0.05
+
+
+@pytest.mark.parametrize("biased", [False, True])
+def test_litert_centres_channels_that_are_far_from_zero_and_undoes_that_where_a_layer_is_kept(biased):
+    offset, large = normal(32, seed=9) * 300, 40 * normal(32, 32, seed=7)
+
+    def dense(x, weights):
+        return x @ weights + WEIGHTS[3][0] if biased else x @ weights
+
+    def model(x):
+        x = tf.nn.relu(dense(x, WEIGHTS[0] - np.outer(offset, offset @ WEIGHTS[0]) / (offset @ offset)))
+        x = dense(tf.concat([x, tf.nn.leaky_relu(x)], 1), np.concatenate([large + WEIGHTS[2], -large]))
+        return {"y": tf.nn.relu(x) @ WEIGHTS[3]}
+
+    manifest = frozen(model, {"x": normal(128, 32) + offset}, "litert", "int8-dynamic").manifest
+    note = manifest.variants["litert-int8-dynamic"].notes[-1]
+    assert "smoothing" in note and note.endswith(" 1 of 3 layers in float32.")
+    assert 1e-4 < error_on({"x": normal(50, 32, seed=3) + offset}, model, "litert-int8-dynamic") < 0.05

@@ -17,7 +17,7 @@ _WEIGHT_INPUT = {
     "BATCH_MATMUL": 1, "CONV_2D": 1, "DEPTHWISE_CONV_2D": 1, "FULLY_CONNECTED": 1, "GATHER": 0, "TRANSPOSE_CONV": 1,
 }  # fmt: skip
 SMOOTHED = b"/coldchain_smoothed"
-"""How the name of a layer's input ends if that was rescaled for 8 bits."""
+"""How the name of a layer's input ends if that was centred or rescaled for 8 bits."""
 _SMALLEST_WEIGHT = 1024
 """The converter leaves smaller ones in floats."""
 
@@ -63,23 +63,35 @@ def mix_layers(full: Path, lowered: Path, file: Path, kept: list[str], exact: li
         }
         first_buffer = len(model.buffers)
         model.buffers += original.buffers  # so that layers with tied weights go on sharing them
+
+        def restored(tensor: Any) -> int:
+            graph.tensors.append(copy(tensor))
+            graph.tensors[-1].buffer += first_buffer
+            return len(graph.tensors) - 1
+
         for name in kept:
             op, (source, port) = ops[name], layers[name]
-            weight = original.subgraphs[0].tensors[source.inputs[port]]
-            graph.tensors.append(copy(weight))
-            graph.tensors[-1].buffer += first_buffer
-            op.inputs = [*op.inputs[:port], len(graph.tensors) - 1, *op.inputs[port + 1 :]]
-            if before := smoothing.get(op.inputs[0]):
+            op.inputs = list(op.inputs)
+            op.inputs[port] = restored(original.subgraphs[0].tensors[source.inputs[port]])
+            if op.inputs[0] in smoothing:
+                op.inputs[2] = restored(bias) if (bias := bias_of(original.subgraphs[0], source)) else -1
+            while before := smoothing.get(op.inputs[0]):
                 op.inputs[0] = before.inputs[0]
             if after := restoring.get(op.outputs[0]):  # a lookup gives 8 bits
                 op.outputs = after.outputs
                 graph.operators.remove(after)
             if not all(_is_float32(graph.tensors[number]) for number in (op.inputs[0], op.outputs[0])):
                 raise Refused("LiteRT cannot mix precisions where 8 bits pass from one layer to the next.")
-        read = _read_tensors(graph)
-        helpers = {id(op) for op in [*restoring.values(), *smoothing.values()]}
-        graph.operators = [op for op in graph.operators if op.outputs[0] in read or id(op) not in helpers]
+        helpers = {*restoring.values(), *smoothing.values()}
+        for op in [op for op in reversed(graph.operators) if op in helpers]:
+            if op.outputs[0] not in _read_tensors(graph):
+                graph.operators.remove(op)
         write_model(model, file)
+
+
+def bias_of(graph: Any, dense: Any) -> Any:
+    """The tensor that a dense layer adds, or None."""
+    return graph.tensors[dense.inputs[2]] if len(dense.inputs) > 2 and dense.inputs[2] >= 0 else None
 
 
 def write_model(model: Any, file: Path) -> None:

@@ -1,55 +1,93 @@
-"""Rescaling what a dense layer reads, so that 8 bits lose less of it. In floats, nothing changes.
+"""Centring and rescaling what a dense layer reads, so that 8 bits lose less of it. In floats, nothing changes.
 
-LiteRT gives each row of an activation one scale, and in a transformer a few channels are far larger than the rest. This
-works on the converter's file, since the converter would fold the rescaling back into the weights.
+LiteRT gives each row of an activation one scale, and in a transformer a few channels are far larger than the rest.
+Their mean moves into the bias, and part of their range into the weights. This works on the converter's file, since the
+converter would fold both back.
 """
 
+from collections.abc import Iterable
 from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from coldchain.compiler.probe_file import read_inputs
-from coldchain.compiler.targets.litert.layers import SMOOTHED, find_layers, inner_values, read_model, write_model
+from coldchain.compiler.targets.litert.layers import (
+    SMOOTHED,
+    bias_of,
+    find_layers,
+    inner_values,
+    read_model,
+    write_model,
+)
 from coldchain.compiler.targets.quantizing import refusing_for, smoothing_scales
 from coldchain.runtimes.arrays import Array
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import Refused
 
 
-def smooth(full: Path, plain: Path, file: Path, calibration: Path, contract: Contract, strength: float) -> None:
-    """Write `plain` with part of each channel's range moved into its 8-bit weights. `full` has those as floats."""
-    from ai_edge_litert import schema_py_generated as schema
+class _Dense(NamedTuple):
+    """An op of the quantized file, with its weights and bias as floats."""
 
+    op: Any
+    weights: Array
+    bias: Array
+
+
+def smooth(full: Path, plain: Path, file: Path, calibration: Path, contract: Contract, strength: float) -> None:
+    """Write `plain` with its dense layers smoothed. `full` has their weights as floats."""
     with refusing_for("LiteRT"):
         original, model = read_model(full), read_model(plain)
-        before, graph, dense = original.subgraphs[0], model.subgraphs[0], schema.BuiltinOperator.FULLY_CONNECTED
-        ops = {graph.tensors[op.outputs[0]].name.decode(): op for op in graph.operators}
-        readers: dict[int, list[tuple[Any, Array]]] = {}
-        found = find_layers(original)
-        for name, (layer, _) in found.items():
-            op, tensor = ops.get(name), before.tensors[layer.inputs[1]]
-            if original.operatorCodes[layer.opcodeIndex].builtinCode != dense or op is None:
-                continue
-            is_plain = before.tensors[layer.inputs[0]].shape[-1] == tensor.shape[-1]  # or it is flattened first
-            if is_plain and graph.tensors[op.inputs[1]].type == schema.TensorType.INT8:
-                weights = np.frombuffer(original.buffers[tensor.buffer].data, np.float32).reshape(tensor.shape)
-                readers.setdefault(layer.inputs[0], []).append((op, weights))
-        if 2 * sum(map(len, readers.values())) < len(found):
+        readers = _dense_readers(original, model)
+        if 2 * sum(map(len, readers.values())) < len(find_layers(original)):
             raise Refused("Smoothing helps dense layers only, and most of these are not.")
-        reach = {number: np.zeros(layers[0][1].shape[1], np.float32) for number, layers in readers.items()}
-        for interpreter in inner_values(full, (probe.inputs for probe in read_inputs(calibration, contract))):
-            for number, largest in reach.items():
-                rows = np.nan_to_num(interpreter.get_tensor(number), posinf=0, neginf=0).reshape(-1, len(largest))
-                np.maximum(largest, np.abs(rows).max(0, initial=0), out=largest)
-        for number, layers in readers.items():
-            scales = smoothing_scales(reach[number], [weights.T for _, weights in layers], strength)
-            _rescale(schema, model, layers, scales)
+        calls = inner_values(full, (probe.inputs for probe in read_inputs(calibration, contract)))
+        for number, (mean, reach) in _channels(calls, readers).items():
+            scales = smoothing_scales(reach, [layer.weights.T for layer in readers[number]], strength)
+            _rewrite(model, readers[number], mean, scales)
         write_model(model, file)
 
 
-def _rescale(schema: Any, model: Any, layers: list[tuple[Any, Array]], scales: Array) -> None:
+def _dense_readers(original: Any, model: Any) -> dict[int, list[_Dense]]:
+    """The dense layers that `model` has in 8 bits, by the tensor of `original` that they read."""
+    from ai_edge_litert import schema_py_generated as schema
+
+    before, graph = original.subgraphs[0], model.subgraphs[0]
+    ops = {graph.tensors[op.outputs[0]].name.decode(): op for op in graph.operators}
+    readers: dict[int, list[_Dense]] = {}
+    for name, (layer, _) in find_layers(original).items():
+        op, tensor = ops.get(name), before.tensors[layer.inputs[1]]
+        if original.operatorCodes[layer.opcodeIndex].builtinCode != schema.BuiltinOperator.FULLY_CONNECTED or not op:
+            continue
+        is_plain = before.tensors[layer.inputs[0]].shape[-1] == tensor.shape[-1]  # or it is flattened first
+        bias = original.buffers[given.buffer].data if (given := bias_of(before, layer)) else np.zeros(1, np.float32)
+        if is_plain and bias is not None and graph.tensors[op.inputs[1]].type == schema.TensorType.INT8:
+            weights = np.frombuffer(original.buffers[tensor.buffer].data, np.float32).reshape(tensor.shape)
+            readers.setdefault(layer.inputs[0], []).append(_Dense(op, weights, np.frombuffer(bias, np.float32)))
+    return readers
+
+
+def _channels(calls: Iterable[Any], tensors: Iterable[int]) -> dict[int, tuple[Array, Array]]:
+    """For each tensor that had any rows, the mean of each channel and the furthest that it went from that."""
+    seen: dict[int, list[tuple[Array, Array, Array]]] = {}
+    for interpreter in calls:
+        for number in tensors:
+            if (value := np.nan_to_num(interpreter.get_tensor(number), posinf=0, neginf=0)).size:
+                rows = value.reshape(-1, value.shape[-1])
+                seen.setdefault(number, []).append((rows.min(0), rows.mean(0), rows.max(0)))
+    found = {}
+    for number, summaries in seen.items():
+        lows, means, highs = np.stack(summaries, 1)
+        mean = means.mean(0)
+        found[number] = mean, np.maximum(highs.max(0) - mean, mean - lows.min(0))
+    return found
+
+
+def _rewrite(model: Any, layers: list[_Dense], mean: Array, scales: Array) -> None:
+    """Have layers that read one tensor read `(tensor - mean) / scales`, and make up for it in their weights."""
+    from ai_edge_litert import schema_py_generated as schema
+
     graph = model.subgraphs[0]
 
     def add(tensor: Any, value: Array | None = None) -> int:
@@ -58,17 +96,23 @@ def _rescale(schema: Any, model: Any, layers: list[tuple[Any, Array]], scales: A
         graph.tensors.append(tensor)
         return len(graph.tensors) - 1
 
-    source = layers[0][0].inputs[0]
-    (result := copy(graph.tensors[source])).name += SMOOTHED
-    factors = schema.TensorT([len(scales)], schema.TensorType.FLOAT32, name=result.name + b"/factors")
-    if model.operatorCodes[-1].builtinCode != (product := schema.BuiltinOperator.MUL):
-        model.operatorCodes.append(schema.OperatorCodeT(product, builtinCode=product))
-    scaling = schema.OperatorT(len(model.operatorCodes) - 1, [source, add(factors, 1 / scales)], [add(result)])
-    scaling.builtinOptionsType, scaling.builtinOptions = schema.BuiltinOptions.MulOptions, schema.MulOptionsT()
-    first = min(number for number, op in enumerate(graph.operators) if any(op is layer for layer, _ in layers))
-    graph.operators.insert(first, scaling)
-    for op, weights in layers:
+    def add_vector(name: bytes, value: Array) -> int:
+        return add(schema.TensorT([len(value)], schema.TensorType.FLOAT32, name=name), value.astype(np.float32))
+
+    source = layers[0].op.inputs[0]
+    for kind, operand in (("Sub", mean), ("Mul", 1 / scales)):
+        (result := copy(graph.tensors[source])).name += SMOOTHED
+        if (code := getattr(schema.BuiltinOperator, kind.upper())) not in [x.builtinCode for x in model.operatorCodes]:
+            model.operatorCodes.append(schema.OperatorCodeT(code, builtinCode=code))
+        index = [item.builtinCode for item in model.operatorCodes].index(code)
+        step = schema.OperatorT(index, [source, add_vector(result.name + b"/operand", operand)], [add(result)])
+        step.builtinOptionsType = getattr(schema.BuiltinOptions, f"{kind}Options")
+        step.builtinOptions = getattr(schema, f"{kind}OptionsT")()
+        graph.operators.insert(min(graph.operators.index(layer.op) for layer in layers), step)
+        source = step.outputs[0]
+    for op, weights, bias in layers:
         scaled, tensor = weights * scales, copy(graph.tensors[op.inputs[1]])
         steps = np.maximum(np.abs(scaled).max(1) / 127, np.finfo(np.float32).tiny)
         tensor.quantization = schema.QuantizationParametersT(scale=steps, zeroPoint=np.zeros(len(steps), np.int64))
-        op.inputs = [scaling.outputs[0], add(tensor, np.rint(scaled / steps[:, None]).astype(np.int8)), *op.inputs[2:]]
+        rounded = add(tensor, np.rint(scaled / steps[:, None]).astype(np.int8))
+        op.inputs = [source, rounded, add_vector(graph.tensors[op.outputs[0]].name + b"/bias", bias + weights @ mean)]
