@@ -4,10 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-import numpy as np
-
 from coldchain.compiler.graph.errors import brief
-from coldchain.runtimes.arrays import Array
 from coldchain_registry.bundle import Record
 from coldchain_registry.errors import Refused
 
@@ -33,16 +30,6 @@ class Method(Record):
             self.bias_correction and "bias correction",
         ]
         return [part for part in parts if part]
-
-
-def smoothing_scales(reach: Array, readers: list[Array], smoothing: float) -> Array:
-    """What to divide each channel by. `reach` is how far it went, and `readers` are the weights that multiply it.
-
-    A channel that hardly moved in calibration is not magnified, since it may move later.
-    """
-    weight = np.max([np.abs(item).max(1) for item in readers], 0)
-    reach, weight = (np.maximum(item, max(np.median(item) / 4, item.max() / 1e4, 1e-12)) for item in (reach, weight))
-    return np.asarray(reach**smoothing / weight ** (1 - smoothing), np.float32)
 
 
 def work_of(weights: int, positions: int) -> int:

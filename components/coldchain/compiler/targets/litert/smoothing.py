@@ -5,7 +5,6 @@ Their mean moves into the bias, and part of their range into the weights. This w
 converter would fold both back.
 """
 
-from collections.abc import Iterable
 from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +20,8 @@ from coldchain.compiler.targets.litert.layers import (
     read_model,
     write_model,
 )
-from coldchain.compiler.targets.quantizing import refusing_for, smoothing_scales
+from coldchain.compiler.targets.quantizing import refusing_for
+from coldchain.compiler.targets.smoothing import channel_statistics, smoothing_scales
 from coldchain.runtimes.arrays import Array
 from coldchain_registry.bundle import Contract
 from coldchain_registry.errors import Refused
@@ -43,9 +43,10 @@ def smooth(full: Path, plain: Path, file: Path, calibration: Path, contract: Con
         if 2 * sum(map(len, readers.values())) < len(find_layers(original)):
             raise Refused("Smoothing helps dense layers only, and most of these are not.")
         calls = inner_values(full, (probe.inputs for probe in read_inputs(calibration, contract)))
-        for number, (mean, reach) in _channels(calls, readers).items():
-            scales = smoothing_scales(reach, [layer.weights.T for layer in readers[number]], strength)
-            _rewrite(model, readers[number], mean, scales)
+        seen = channel_statistics({number: call.get_tensor(number) for number in readers} for call in calls)
+        for number, channels in seen.items():
+            scales = smoothing_scales(channels, [layer.weights.T for layer in readers[number]], strength, by_row=True)
+            _rewrite(model, readers[number], channels.mean, scales)
         write_model(model, file)
 
 
@@ -66,22 +67,6 @@ def _dense_readers(original: Any, model: Any) -> dict[int, list[_Dense]]:
             weights = np.frombuffer(original.buffers[tensor.buffer].data, np.float32).reshape(tensor.shape)
             readers.setdefault(layer.inputs[0], []).append(_Dense(op, weights, np.frombuffer(bias, np.float32)))
     return readers
-
-
-def _channels(calls: Iterable[Any], tensors: Iterable[int]) -> dict[int, tuple[Array, Array]]:
-    """For each tensor that had any rows, the mean of each channel and the furthest that it went from that."""
-    seen: dict[int, list[tuple[Array, Array, Array]]] = {}
-    for interpreter in calls:
-        for number in tensors:
-            if (value := np.nan_to_num(interpreter.get_tensor(number), posinf=0, neginf=0)).size:
-                rows = value.reshape(-1, value.shape[-1])
-                seen.setdefault(number, []).append((rows.min(0), rows.mean(0), rows.max(0)))
-    found = {}
-    for number, summaries in seen.items():
-        lows, means, highs = np.stack(summaries, 1)
-        mean = means.mean(0)
-        found[number] = mean, np.maximum(highs.max(0) - mean, mean - lows.min(0))
-    return found
 
 
 def _rewrite(model: Any, layers: list[_Dense], mean: Array, scales: Array) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from coldchain.compiler.targets.onnx.layers import drop_unread_weights, find_layers, first_output, observed
-from coldchain.compiler.targets.quantizing import smoothing_scales
+from coldchain.compiler.targets.smoothing import channel_statistics, smoothing_scales
 from coldchain.runtimes.arrays import Array, Arrays
 
 _TINY = np.float32(1e-12)
@@ -23,7 +23,7 @@ def balance(model: Any, feeds: Iterable[Arrays], smoothing: float, *, by_row: bo
     layers = {name: layer for name, layer in find_layers(model).items() if _is_plain_product(*layer)}
     if not layers:
         return
-    seen = _channel_statistics(observed(model, (node.input[0] for node, _ in layers.values()), feeds))
+    seen = channel_statistics(observed(model, (node.input[0] for node, _ in layers.values()), feeds))
     nodes: list[Any] = []
 
     def add(op: str, output: str, *inputs: str | Array, **attributes: Any) -> str:
@@ -42,7 +42,8 @@ def balance(model: Any, feeds: Iterable[Arrays], smoothing: float, *, by_row: bo
             continue
         if source not in prepared:  # products that read one tensor share its quantized form
             readers = [onnx.numpy_helper.to_array(weight) for x, weight in layers.values() if x.input[0] == source]
-            centre, scale = prepared[source] = seen[source][0], smoothing_scales(seen[source][1], readers, smoothing)
+            centre, scale = seen[source].mean, smoothing_scales(seen[source], readers, smoothing, by_row=by_row)
+            prepared[source] = centre, scale
             scaled = add("Mul", f"{source}/smooth", add("Sub", f"{source}/centred", source, centre), 1 / scale)
             if by_row:
                 largest = add("ReduceMax", f"{source}/largest", add("Abs", f"{source}/abs", scaled), np.array([-1]))
@@ -65,17 +66,3 @@ def balance(model: Any, feeds: Iterable[Arrays], smoothing: float, *, by_row: bo
 def _is_plain_product(node: Any, weight: Any) -> bool:
     usual = all(item.f == 1 if item.name in ("alpha", "beta") else item.i == 0 for item in node.attribute)
     return node.op_type in ("Gemm", "MatMul") and len(weight.dims) == 2 and usual
-
-
-def _channel_statistics(calls: Iterable[Arrays]) -> dict[str, tuple[Array, Array]]:
-    """For each tensor, the mean of each channel and how far it strays from that."""
-    parts: dict[str, list[list[Array]]] = {}
-    for values in calls:
-        for name, value in values.items():
-            if len(rows := np.nan_to_num(value.reshape(-1, value.shape[-1]), posinf=0, neginf=0)):
-                parts.setdefault(name, []).append([rows.mean(0), rows.min(0), rows.max(0)])
-    found = {}
-    for name, (means, lows, highs) in ((name, np.swapaxes(part, 0, 1)) for name, part in parts.items()):
-        mean = means.mean(0)
-        found[name] = mean, np.maximum(highs.max(0) - mean, mean - lows.min(0))
-    return found
