@@ -94,7 +94,9 @@ def measure(folder: Path) -> dict[str, tuple[list[str], list[float]]]:
         seconds = interleaved(calls, rounds)
         stock = sorted(seconds.keys() - {OURS, EXACT}, key=partial(speed_up, seconds, OURS))
         exact = next(name for name in stock if error[name] <= LARGEST_ERROR)
-        rivals = [BASELINE, DEFAULTS if DEFAULTS in stock else "openvino", stock[0], exact]
+        # The faster of the two: under ONEDNN_MAX_CPU_ISA the defaults emulate bfloat16, and are no rival.
+        openvino = next(name for name in stock if name in (DEFAULTS, "openvino"))
+        rivals = [BASELINE, openvino, stock[0], exact]
         ratios = [speed_up(seconds, OURS, name) for name in rivals[:3]] + [speed_up(seconds, EXACT, exact)]
         milliseconds = statistics.median(seconds[BASELINE]) * 1000
         rows[setting] = [variants[0], f"{error[OURS]:.3f}", f"{milliseconds:.4g}", *rivals[1:]], ratios
