@@ -22,18 +22,35 @@ def answers(bundle, variant, **feed):
         return model(feed)
 
 
-def test_tied_weights_are_stored_once_in_every_format():
+def tied_model():
     table, hidden, bias = tf.Variable(TABLE), tf.Variable(normal(64, 64) / 8), normal(64)
 
     def language_model(ids):
         return {"logits": tf.nn.relu(tf.gather(table, ids) @ hidden + bias) @ tf.transpose(table) * 0.5}
 
-    source = save_tf2(language_model, [tf.TensorSpec([None, None], tf.int32)], table=table, hidden=hidden)
+    return language_model, save_tf2(language_model, [tf.TensorSpec([None, None], tf.int32)], table=table, hidden=hidden)
+
+
+def test_tied_weights_are_stored_once_in_every_format():
+    language_model, source = tied_model()
     manifest = coldchain.freeze(source, "bundle", coldchain.Recipe(targets=TARGETS)).manifest
     assert (manifest.format_version, list(manifest.variants)) == (1, ["graphdef", *TARGETS])
     for name, variant in manifest.variants.items():
         assert TABLE.nbytes < variant.size_bytes < 1.1 * TABLE.nbytes
         assert answers("bundle", name, ids=IDS)["logits"] == pytest.approx(language_model(IDS)["logits"], abs=1e-4)
+
+
+def test_tied_weights_are_quantized_in_each_layer_and_stay_tied_in_floats():
+    np.savez("samples.npz", ids=np.random.default_rng(0).integers(5000, size=(32, 3), dtype=np.int32))
+    shares = {"onnx": 1, "onnx-float16": 0.5, "onnx-int8-weights": 0.5, "onnx-int8-dynamic": 0.5}
+    recipe = coldchain.Recipe(
+        targets=["onnx"],
+        precisions=["float16", "int8-weights", "int8-dynamic"],
+        samples="samples.npz",
+        accuracy_budget=0.3,
+    )
+    variants = coldchain.freeze(tied_model()[1], "bundle", recipe).manifest.variants
+    assert {name: variants[name].size_bytes / TABLE.nbytes for name in shares} == pytest.approx(shares, abs=0.1)
 
 
 def test_a_converter_writes_the_same_ops_without_the_weights_as_with_them(monkeypatch):

@@ -16,6 +16,26 @@ from coldchain_registry.bundle import Contract
 WEIGHT_INPUT = {"Conv": 1, "Gather": 0, "Gemm": 1, "LSTM": 1, "MatMul": 1}
 
 
+def load_untied(file: Path) -> Any:
+    """The model, with a copy of its own for each layer that reads tied weights transposed, as far as those fit.
+
+    A quantizer knows a layer by the weights that it reads directly.
+    """
+    import onnx
+
+    model, room = onnx.load(file), onnx.checker.MAXIMUM_PROTOBUF - file.stat().st_size
+    weights = {item.name: item for item in model.graph.initializer}
+    for node in [node for node in model.graph.node if node.op_type == "Transpose" and node.input[0] in weights]:
+        value = onnx.numpy_helper.to_array(weights[node.input[0]])
+        if value.nbytes < room:
+            room -= value.nbytes
+            value = value.transpose(list(node.attribute[0].ints) if node.attribute else None)
+            model.graph.initializer.append(onnx.numpy_helper.from_array(value, node.output[0]))
+            model.graph.node.remove(node)
+    drop_unread_weights(model)
+    return model
+
+
 def find_layers(model: Any) -> dict[str, tuple[Any, Any]]:
     """Each layer's node and weight, by the name of its first output. Those inside loops and branches are left out."""
     weights = {item.name: item for item in model.graph.initializer if item.data_type == 1 and len(item.dims) > 1}
@@ -60,10 +80,8 @@ def observed(model: Any, tensors: Iterable[str], feeds: Iterable[Arrays]) -> Ite
 
 def layer_work(full: Path, calls: Path, contract: Contract) -> dict[str, int]:
     """How much work each layer is in the first call."""
-    import onnx
-
     with refusing_for("ONNX Runtime"):
-        layers, work = find_layers(model := onnx.load(full)), {}
+        layers, work = find_layers(model := load_untied(full)), {}
         for results in observed(model, layers, [next(read_inputs(calls, contract)).inputs]) if layers else ():
             for name, (node, weight) in layers.items():
                 positions = results[name].size // max(1, results[name].shape[1 if node.op_type == "Conv" else -1])
@@ -76,7 +94,7 @@ def mix_layers(full: Path, lowered: Path, file: Path, kept: list[str], exact: li
     import onnx
 
     with refusing_for("ONNX Runtime"):
-        original, model = onnx.load(full), onnx.load(lowered)
+        original, model = load_untied(full), onnx.load(lowered)
         restored = following(original, kept)
         floats = [node for node in original.graph.node if first_output(node) in restored]
         makers = {name: node for node in (*model.graph.node, *floats) for name in node.output if name}

@@ -16,6 +16,7 @@ from coldchain.compiler.targets.onnx.layers import (
     find_layers,
     first_output,
     following,
+    load_untied,
 )
 from coldchain.compiler.targets.quantizing import Method, refusing_for
 from coldchain.config.targets import TARGETS
@@ -56,7 +57,7 @@ def quantize_file(
 
     options = {"per_channel": True, "reduce_range": not method.needs_vnni}
     with refusing_for("ONNX Runtime"):
-        model = onnx.load(full)
+        model = onnx.load(full) if precision == "float16" else load_untied(full)
         if method.smoothing:
             balance(model, feeds(), method.smoothing, by_row=precision == "int8-dynamic")
         if precision in ("float16", "int8-weights"):

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from coldchain.compiler.graph.calls import WHILE_OPS
-from coldchain.compiler.graph.graphdef import TooLarge, fits_one_file, require_within_limit
+from coldchain.compiler.graph.graphdef import TooLarge, require_within_limit
 from coldchain.compiler.graph.model import Graph
 from coldchain.compiler.graph.node import Tensor
 from coldchain.compiler.passes.lowering.channels_last import channels_last
@@ -49,7 +49,6 @@ from coldchain.compiler.targets.onnx.markers import (
 from coldchain.compiler.targets.onnx.quantizer import METHODS, quantize_file, runtime_needs
 from coldchain.compiler.targets.quantizing import Method
 from coldchain.compiler.targets.refusals import LacksOps, require_distinct_names, require_ops
-from coldchain.compiler.targets.stand_ins import Apart
 from coldchain.compiler.targets.worker import in_worker
 from coldchain.config.job import Machine
 from coldchain.config.recipe import Recipe
@@ -79,15 +78,12 @@ _QUIRKS = Quirks(
 def write(graph: Graph, file: Path, recipe: Recipe, machine: Machine) -> Written:
     """ONNX Runtime has float64 kernels for some ops only, so float64 is tried first and then given up."""
     require_distinct_names(graph, "ONNX")
-    # The quantizer needs each layer to have weights of its own, which tf2onnx makes if it sees them.
-    is_quantized = recipe.wanted_precisions("onnx") and fits_one_file(2 * graph.weight_bytes())
-    apart: Apart = "nowhere" if is_quantized else "everywhere"
     try:
-        return _write(graph, file, machine, [tf.float16, tf.bfloat16], apart)
+        return _write(graph, file, machine, [tf.float16, tf.bfloat16])
     except Refused as error:
         if isinstance(error, LacksOps | TooLarge) or all(node.attr("T") != tf.float64 for node in graph.nodes()):
             raise
-    return _write(graph, file, machine, [tf.float16, tf.bfloat16, tf.float64], apart)
+    return _write(graph, file, machine, [tf.float16, tf.bfloat16, tf.float64])
 
 
 def output_shapes(contract: Contract, file: Path, machine: Machine) -> dict[str, tuple[int | None, ...]]:
@@ -107,7 +103,7 @@ def quantize(
     in_worker(quantize_file, *arguments, what="ONNX's quantizer", machine=machine)
 
 
-def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType], apart: Apart) -> Written:
+def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType]) -> Written:
     graph = prepare(graph)
     lower(graph, unflatten_dense_layers)
     lower_once(graph, exact_tails("Sigmoid", "Erfc"))
@@ -130,7 +126,7 @@ def _write(graph: Graph, file: Path, machine: Machine, lacking: list[tf.DType], 
         if any(body.constant(node.inputs[5]) != 0 for node in body if node.op == "NonMaxSuppressionV5"):
             require_ops(graph, "ONNX", ["NonMaxSuppressionV5"], "It has no soft suppression.")
     _add_spare_counters(graph)
-    run_converter(convert_graph, graph, file, runtime="ONNX", machine=machine, trusted=[MARKER_OP], apart=apart)
+    run_converter(convert_graph, graph, file, runtime="ONNX", machine=machine, trusted=[MARKER_OP])
     return Written(notes, domain)
 
 
