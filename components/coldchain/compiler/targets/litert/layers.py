@@ -56,7 +56,7 @@ def mix_layers(full: Path, lowered: Path, file: Path, kept: list[str], exact: li
     with refusing_for("LiteRT"):
         original, model = read_model(full), read_model(lowered)
         layers, graph = find_layers(original), model.subgraphs[0]
-        ops = {graph.tensors[op.outputs[0]].name.decode(): op for op in graph.operators}
+        ops = ops_by_name(graph)
         restoring = {op.inputs[0]: op for op in graph.operators if _is_dequantize(model, op)}
         smoothing = {
             op.outputs[0]: op for op in graph.operators if graph.tensors[op.outputs[0]].name.endswith(SMOOTHED)
@@ -83,10 +83,18 @@ def mix_layers(full: Path, lowered: Path, file: Path, kept: list[str], exact: li
             if not all(_is_float32(graph.tensors[number]) for number in (op.inputs[0], op.outputs[0])):
                 raise Refused("LiteRT cannot mix precisions where 8 bits pass from one layer to the next.")
         helpers = {*restoring.values(), *smoothing.values()}
-        for op in [op for op in reversed(graph.operators) if op in helpers]:
-            if op.outputs[0] not in _read_tensors(graph):
-                graph.operators.remove(op)
+        read, needed = set(graph.outputs), []
+        for op in reversed(graph.operators):
+            if op not in helpers or op.outputs[0] in read:
+                read.update(op.inputs)
+                needed.append(op)
+        graph.operators = needed[::-1]
         write_model(model, file)
+
+
+def ops_by_name(graph: Any) -> dict[str, Any]:
+    """Each op by the name of its first output, which is the same in the float and the quantized file."""
+    return {graph.tensors[op.outputs[0]].name.decode(): op for op in graph.operators}
 
 
 def bias_of(graph: Any, dense: Any) -> Any:

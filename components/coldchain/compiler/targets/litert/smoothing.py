@@ -17,6 +17,7 @@ from coldchain.compiler.targets.litert.layers import (
     bias_of,
     find_layers,
     inner_values,
+    ops_by_name,
     read_model,
     write_model,
 )
@@ -55,7 +56,7 @@ def _dense_readers(original: Any, model: Any) -> dict[int, list[_Dense]]:
     from ai_edge_litert import schema_py_generated as schema
 
     before, graph = original.subgraphs[0], model.subgraphs[0]
-    ops = {graph.tensors[op.outputs[0]].name.decode(): op for op in graph.operators}
+    ops = ops_by_name(graph)
     readers: dict[int, list[_Dense]] = {}
     for name, (layer, _) in find_layers(original).items():
         op, tensor = ops.get(name), before.tensors[layer.inputs[1]]

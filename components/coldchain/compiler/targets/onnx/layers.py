@@ -8,6 +8,7 @@ import numpy as np
 
 from coldchain.compiler.probe_file import read_inputs
 from coldchain.compiler.targets.onnx.converter import all_graphs, all_nodes
+from coldchain.compiler.targets.onnx.weights import transposed
 from coldchain.compiler.targets.quantizing import refusing_for, with_followers, work_of
 from coldchain.runtimes.arrays import Arrays
 from coldchain.runtimes.onnx import as_onnx_takes, import_onnxruntime
@@ -29,8 +30,7 @@ def load_untied(file: Path) -> Any:
         value = onnx.numpy_helper.to_array(weights[node.input[0]])
         if value.nbytes < room:
             room -= value.nbytes
-            value = value.transpose(list(node.attribute[0].ints) if node.attribute else None)
-            model.graph.initializer.append(onnx.numpy_helper.from_array(value, node.output[0]))
+            model.graph.initializer.append(onnx.numpy_helper.from_array(transposed(value, node), node.output[0]))
             model.graph.node.remove(node)
     drop_unread_weights(model)
     return model

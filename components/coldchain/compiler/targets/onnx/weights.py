@@ -38,7 +38,7 @@ def fold_layouts(graph: Any, weights: Arrays, readers: Counter[str]) -> Arrays:
             continue
         value: Array = weights[node.input[0]]
         if node.op_type == "Transpose":
-            value = value.transpose(list(node.attribute[0].ints) if node.attribute else None)
+            value = transposed(value, node)
         elif node.op_type == "Reshape" and node.input[1] in known:
             value = value.reshape(numpy_helper.to_array(known[node.input[1]]))
             readers[node.input[1]] -= 1
@@ -53,6 +53,11 @@ def fold_layouts(graph: Any, weights: Arrays, readers: Counter[str]) -> Arrays:
         if not readers[graph.initializer[number].name]:
             del graph.initializer[number]
     return {name: value for name, value in weights.items() if readers[name]}
+
+
+def transposed(value: Array, node: Any) -> Array:
+    """What a Transpose node makes of `value`."""
+    return value.transpose(list(node.attribute[0].ints) if node.attribute else None)
 
 
 def write_model(model: Any, weights: Arrays, file: Path, largest_file: int) -> None:
