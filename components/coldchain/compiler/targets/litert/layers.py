@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from coldchain.compiler.probe_file import read_inputs
+from coldchain.compiler.targets.litert.flatbuffer import packed, read_tensors
 from coldchain.compiler.targets.quantizing import refusing_for, work_of
 from coldchain.runtimes.arrays import Arrays
 from coldchain.runtimes.litert import litert_tensors
@@ -103,12 +104,8 @@ def bias_of(graph: Any, dense: Any) -> Any:
 
 
 def write_model(model: Any, file: Path) -> None:
-    import flatbuffers
-
     _drop_unread_weights(model)
-    builder = flatbuffers.Builder(sum(len(item.data) for item in model.buffers if item.data is not None) + (1 << 20))
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-    file.write_bytes(builder.Output())
+    file.write_bytes(packed(model))
 
 
 def read_model(file: Path) -> Any:
@@ -144,15 +141,11 @@ def _is_dequantize(model: Any, op: Any) -> bool:
     return bool(model.operatorCodes[op.opcodeIndex].builtinCode == BuiltinOperator.DEQUANTIZE)
 
 
-def _read_tensors(graph: Any) -> set[int]:
-    return {*graph.outputs, *(number for op in graph.operators for number in op.inputs)}
-
-
 def _drop_unread_weights(model: Any) -> None:
     """Their tensors stay, emptied, since ops know the others by their places in the list."""
     used = {item.buffer for item in model.metadata or ()}
     for graph in model.subgraphs:
-        read = _read_tensors(graph)
+        read = read_tensors(graph)
         for number, tensor in enumerate(graph.tensors):
             if number in read:
                 used.add(tensor.buffer)

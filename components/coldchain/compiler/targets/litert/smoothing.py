@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from coldchain.compiler.probe_file import read_inputs
+from coldchain.compiler.targets.litert.flatbuffer import code_index
 from coldchain.compiler.targets.litert.layers import (
     SMOOTHED,
     bias_of,
@@ -88,9 +89,7 @@ def _rewrite(model: Any, layers: list[_Dense], mean: Array, scales: Array) -> No
     source = layers[0].op.inputs[0]
     for kind, operand in (("Sub", mean), ("Mul", 1 / scales)):
         (result := copy(graph.tensors[source])).name += SMOOTHED
-        if (code := getattr(schema.BuiltinOperator, kind.upper())) not in [x.builtinCode for x in model.operatorCodes]:
-            model.operatorCodes.append(schema.OperatorCodeT(code, builtinCode=code))
-        index = [item.builtinCode for item in model.operatorCodes].index(code)
+        index = code_index(model, getattr(schema.BuiltinOperator, kind.upper()))
         step = schema.OperatorT(index, [source, add_vector(result.name + b"/operand", operand)], [add(result)])
         step.builtinOptionsType = getattr(schema.BuiltinOptions, f"{kind}Options")
         step.builtinOptions = getattr(schema, f"{kind}OptionsT")()

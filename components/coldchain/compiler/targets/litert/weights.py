@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from coldchain.compiler.graph.weights import ALIGNMENT, raw
+from coldchain.compiler.targets.litert.flatbuffer import code_index, packed, read_tensors
 from coldchain.runtimes.arrays import Array, Arrays
 from coldchain_registry.errors import Refused
 
@@ -17,7 +18,6 @@ _DATA_FIELD = 4  # where a Buffer's table says where its data is
 
 def write_model(converted: bytes, weights: Arrays, seeded: dict[int, Array], file: Path, largest_file: int) -> None:
     """`weights` goes by the keys of the signature, and `seeded` by the seeds of random ops."""
-    import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
 
     if not (weights or seeded):
@@ -34,14 +34,11 @@ def write_model(converted: bytes, weights: Arrays, seeded: dict[int, Array], fil
     for subgraph in model.subgraphs:
         known = values if subgraph is main else {}
         _Folding(schema, model, subgraph, known).run(seeded)
-        read = {*subgraph.outputs, *(index for operator in subgraph.operators for index in operator.inputs)}
-        for index in sorted(known.keys() & read):
+        for index in sorted(known.keys() & read_tensors(subgraph)):
             subgraph.tensors[index].buffer = len(model.buffers)
             contents[len(model.buffers)] = known[index]
             model.buffers.append(schema.BufferT(data=[0]))
-    builder = flatbuffers.Builder(len(converted))
-    builder.Finish(model.Pack(builder), b"TFL3")
-    head = bytearray(builder.Output())
+    head = bytearray(packed(model))
     if len(head) + sum(value.nbytes + 2 * ALIGNMENT for value in contents.values()) > largest_file:
         raise Refused("its file would be over 2 GiB.")
     _append(head, schema.Model.GetRootAs(head), contents, file)
@@ -117,10 +114,8 @@ class _Folding:
                 self.values[len(self.graph.tensors)] = value
                 self.graph.tensors.append(schema.TensorT(list(value.shape), like.type, name=like.name + b"/rows"))
             weights = self.transposed[weights]
-        codes, layer = self.model.operatorCodes, schema.BuiltinOperator.FULLY_CONNECTED
-        if (codes[-1].builtinCode, codes[-1].version) != (layer, _KEEPING_DIMENSIONS):
-            codes.append(schema.OperatorCodeT(layer, version=_KEEPING_DIMENSIONS, builtinCode=layer))
-        product.opcodeIndex, product.inputs = len(codes) - 1, [data, weights, -1]
+        product.opcodeIndex = code_index(self.model, schema.BuiltinOperator.FULLY_CONNECTED, _KEEPING_DIMENSIONS)
+        product.inputs = [data, weights, -1]
         product.builtinOptionsType = schema.BuiltinOptions.FullyConnectedOptions
         product.builtinOptions = schema.FullyConnectedOptionsT(keepNumDims=True)
 
